@@ -1,0 +1,1 @@
+"""Sentences: storage and manifests, corpus readers, splitting, cleaning and deduplication."""

@@ -1,0 +1,165 @@
+"""A bank's folder, local or remote: immutable files named by their checksums, and small named records."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fsspec
+import xxhash
+from fsspec.implementations.local import LocalFileSystem
+from pydantic import BaseModel, ConfigDict
+
+from sentbank.bank.errors import DamagedError, SentbankError
+
+Bytes = bytes | bytearray | memoryview
+
+
+class Record(BaseModel):
+    """Anything stored as JSON: frozen, and refusing keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Blob(Record):
+    """An immutable file. `path` is relative to the bank; `checksum` is XXH3-128 of the whole content."""
+
+    path: str
+    size: int
+    checksum: str
+
+
+def checksum(data: Bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def file_checksum(file: Any) -> str:
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def fingerprint(*settings: object) -> str:
+    """A name for JSON-like values and records, which changes when any of them does."""
+    return checksum(json.dumps(settings, sort_keys=True, default=Record.model_dump).encode())
+
+
+def filesystem(url: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of a path or URL, and the path within it."""
+    try:
+        # Cached listings never expire, and would hide other writers' commits.
+        return fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+    except (ValueError, ImportError) as error:
+        raise SentbankError(f"Cannot open {url}: {error}") from error
+
+
+class Store:
+    """Reads and writes under one root. It pickles as its URL, so it can be handed to workers."""
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.fs, root = filesystem(url)
+        self.root = root.rstrip("/")
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
+        return Store, (self.url,)
+
+    @cached_property
+    def url(self) -> str:
+        return self.root if self.is_local else str(self.fs.unstrip_protocol(self.root))
+
+    def locate(self, path: str) -> str:
+        """Where a path relative to the bank lies in `self.fs`."""
+        if ".." in path.split("/"):
+            raise DamagedError(f"{self.url}/{path}", "lies outside the bank")
+        return f"{self.root}/{path}"
+
+    def damaged(self, blob: Blob, problem: str = "does not match its checksum") -> DamagedError:
+        return DamagedError(f"{self.url}/{blob.path}", problem)
+
+    def put(self, folder: str, suffix: str, data: Bytes) -> Blob:
+        """Store `data` under its checksum, so that a repeated or concurrent write is harmless."""
+        digest = checksum(data)
+        blob = Blob(path=f"{folder}/{digest}{suffix}", size=memoryview(data).nbytes, checksum=digest)
+        self.write(blob.path, data)
+        return blob
+
+    def put_file(self, folder: str, suffix: str, source: Path) -> Blob:
+        """Like `put`, for a local file too large to hold in memory."""
+        with source.open("rb") as file:
+            digest = file_checksum(file)
+            blob = Blob(path=f"{folder}/{digest}{suffix}", size=source.stat().st_size, checksum=digest)
+            if self.is_local:
+                file.seek(0)
+                with atomic_file(Path(self.locate(blob.path))) as target:
+                    shutil.copyfileobj(file, target, 1 << 22)
+            else:
+                self.fs.put_file(str(source), self.locate(blob.path))
+        return blob
+
+    def get(self, blob: Blob) -> bytes:
+        """The whole content, verified."""
+        data = self.read(blob.path)
+        if data is None:
+            raise self.damaged(blob, "is missing")
+        if checksum(data) != blob.checksum:
+            raise self.damaged(blob)
+        return data
+
+    def check(self, blob: Blob) -> None:
+        """Verify a file without holding it in memory."""
+        try:
+            with self.fs.open(self.locate(blob.path), "rb") as file:
+                if file_checksum(file) != blob.checksum:
+                    raise self.damaged(blob)
+        except FileNotFoundError:
+            raise self.damaged(blob, "is missing") from None
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return bytes(self.fs.cat_file(self.locate(path)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, path: str, data: Bytes, *, exclusive: bool = False) -> None:
+        """Write whole or not at all. With `exclusive`, raise FileExistsError rather than replace a file."""
+        if self.is_local:
+            with atomic_file(Path(self.locate(path)), exclusive=exclusive) as file:
+                file.write(data)
+        else:
+            self.fs.pipe_file(self.locate(path), bytes(data), mode="create" if exclusive else "overwrite")
+
+    def names(self, folder: str) -> list[str]:
+        """The sorted names directly inside a folder."""
+        try:
+            return sorted(path.rsplit("/", 1)[-1] for path in self.fs.ls(self.locate(folder), detail=False))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def remove(self, path: str) -> None:
+        """Remove a file or a folder, if it is there."""
+        if self.fs.exists(self.locate(path)):
+            self.fs.rm(self.locate(path), recursive=True)
+
+
+@contextmanager
+def atomic_file(path: Path, *, exclusive: bool = False) -> Iterator[BinaryIO]:
+    """A local file that appears at `path`, durably, only once it has been written without error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        (os.link if exclusive else os.replace)(partial, path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,77 @@
+"""Where units of work run, and how finished units are remembered so that a rerun resumes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from sentbank.bank.store import Record, Store, fingerprint
+
+Unit = TypeVar("Unit")
+Result = TypeVar("Result")
+Receipt = TypeVar("Receipt", bound=Record)
+
+
+class Workers(Protocol):
+    def width(self, *, gpu: bool = False) -> int:
+        """How many units run at once."""
+
+    def map(
+        self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield each unit's position and result as it finishes. A unit may run twice, so it must be idempotent.
+
+        With `gpu`, units run on GPU workers if there are any.
+        """
+
+
+class InProcess:
+    """Runs units one after another in the caller's process."""
+
+    def width(self, *, gpu: bool = False) -> int:
+        return 1
+
+    def map(
+        self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        return enumerate(map(function, units))
+
+
+def map_resumably(
+    workers: Workers,
+    store: Store,
+    folder: str,
+    function: Callable[[Unit], Receipt],
+    units: Sequence[Unit],
+    receipt_type: type[Receipt],
+    *,
+    on_done: Callable[[Unit, Receipt], object] = lambda unit, receipt: None,
+    gpu: bool = False,
+) -> list[Receipt]:
+    """Like `Workers.map`, in order, skipping units that left a receipt in `folder` on an earlier run.
+
+    A receipt is named after its unit, so `folder` must be named after every other setting that shapes the result.
+    """
+    paths = [f"{folder}/{fingerprint(unit)}.json" for unit in units]
+    present = {f"{folder}/{name}" for name in store.names(folder)}
+    receipts: dict[int, Receipt] = {}
+    for position, path in enumerate(paths):
+        if path in present:
+            with suppress(ValidationError):
+                receipts[position] = receipt_type.model_validate_json(store.read(path) or b"")
+                on_done(units[position], receipts[position])
+    pending = [position for position in range(len(units)) if position not in receipts]
+    run = partial(_run_and_record, store, function)
+    for done, receipt in workers.map(run, [(paths[position], units[position]) for position in pending], gpu=gpu):
+        receipts[pending[done]] = receipt
+        on_done(units[pending[done]], receipt)
+    return [receipts[position] for position in range(len(units))]
+
+
+def _run_and_record(store: Store, function: Callable[[Unit], Receipt], job: tuple[str, Unit]) -> Receipt:
+    path, unit = job
+    receipt = function(unit)
+    store.write(path, receipt.model_dump_json().encode())
+    return receipt

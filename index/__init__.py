@@ -1,0 +1,1 @@
+"""Vectors: encoders, the codebook, and building and searching one shard."""

@@ -1,0 +1,1 @@
+"""Queries: task embeddings, fan-out to shards, merging and refining."""

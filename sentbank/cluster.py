@@ -1,0 +1,75 @@
+"""The one place that starts Ray or joins a cluster."""
+
+import logging
+import os
+import secrets
+import sys
+from pathlib import Path
+
+from sentbank.bank.cache import cache_folder
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import atomic_file
+
+
+def connect(address: str | None = None) -> None:
+    """Join the cluster at `address` or RAY_ADDRESS; without either, start Ray on loopback for this process.
+
+    If this process is already connected to Ray, that connection is used.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return
+    # Under `uv run`, Ray would upload the working directory and launch every worker through uv.
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+    address = address or os.environ.get("RAY_ADDRESS")
+    if address and address != "local":
+        _join(address)
+    else:
+        _start_embedded()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise SentbankError(
+            f"Cannot join the Ray cluster at {address}: {error} "
+            "Check the address and, if the cluster needs a token, RAY_AUTH_MODE and RAY_AUTH_TOKEN."
+        ) from error
+
+
+def _start_embedded() -> None:
+    """A plain `ray.init()` listens on every interface and queries cloud metadata addresses. This does neither."""
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On Linux too, this binds loopback and skips the route probe.
+        RAY_AUTH_MODE="token",
+    )
+    # Ray keeps the first token that it reads, so a second start in this process must use the same one.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+    from ray._private import ray_constants
+
+    # Ray reads these variables on import, which the caller may have done already.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    ray._raylet.Config.initialize("")
+
+    # This file in HOME is Ray's only switch for the metadata queries. It is read in the background, so it stays.
+    private_home = cache_folder("ray-home")
+    with atomic_file(private_home / "ray_bootstrap_config.yaml") as file:
+        file.write(b"{}")
+    home = str(Path.home())
+    os.environ["HOME"] = str(private_home)
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            resources={"TPU": 0},
+            runtime_env={"env_vars": {"HOME": home}},
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    finally:
+        os.environ["HOME"] = home

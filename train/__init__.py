@@ -1,0 +1,1 @@
+"""Models: task files, the teacher, labelling, selection, the student and its report."""
