@@ -15,3 +15,9 @@ class DamagedError(SentbankError):
 
     def __str__(self) -> str:
         return f"{self.url} {self.problem}. Run `sentbank verify` on the bank to see how to repair it."
+
+
+def is_storage_error(error: Exception) -> bool:
+    """Whether a disk, a server or the network failed. Remote file systems let their clients' own errors through."""
+    client = type(error).__module__.partition(".")[0]
+    return isinstance(error, OSError) or client.startswith(("aio", "botocore", "httpx", "huggingface_hub"))

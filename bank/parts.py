@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sentbank.bank.manifest import Manifest, Part
-from sentbank.bank.store import Store
+from sentbank.bank.manifest import Manifest, Part, latest_manifest, read_ids
+from sentbank.bank.store import Blob, Store
 
 SCHEMA = pa.schema(
     [("id", pa.int64()), ("text", pa.large_string()), ("source", pa.large_string()), ("url", pa.large_string())]
@@ -16,38 +16,81 @@ SCHEMA = pa.schema(
 _MAX_SAMPLED_PARTS = 256
 
 
+def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd",
+        use_dictionary=["source", "url"],
+        column_encoding={"id": "DELTA_BINARY_PACKED"},
+        write_statistics=["id"],
+        row_group_size=16_384,
+    )
+    return store.put(folder, ".parquet", memoryview(sink.getvalue()))
+
+
+def read_parquet(store: Store, file: Blob, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(store.get(file))).read(columns)
+
+
 def write_part(store: Store, sentences: pa.Table) -> Part:
     """Store a non-empty table of SCHEMA, ascending by id."""
-    sink = pa.BufferOutputStream()
-    pq.write_table(sentences, sink, compression="zstd", use_dictionary=["source", "url"], row_group_size=16_384)
     ids = sentences["id"]
-    file = store.put("sentences", ".parquet", memoryview(sink.getvalue()))
+    file = write_parquet(store, "sentences", sentences)
     return Part(file=file, first_id=ids[0].as_py(), end_id=ids[-1].as_py() + 1, rows=len(ids))
 
 
 def read_part(store: Store, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
     """Every row of a part, deleted or not."""
-    return pq.ParquetFile(pa.BufferReader(store.get(part.file))).read(columns)
+    return read_parquet(store, part.file, columns)
 
 
 def deleted_ids(store: Store) -> np.ndarray:
-    """The sorted ids that no reader of any version may return."""
-    return np.empty(0, np.int64)
+    """The sorted ids that no reader of any version may return, whether or not they have been compacted away."""
+    newest = latest_manifest(store)
+    return read_ids(store, newest.deletions + newest.purged)
+
+
+def is_among(ids: np.ndarray, sorted_ids: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, without sorting again."""
+    if not len(sorted_ids):
+        return np.zeros(len(ids), bool)
+    return sorted_ids.take(np.searchsorted(sorted_ids, ids), mode="clip") == ids
+
+
+def parts_holding(parts: Sequence[Part], sorted_ids: np.ndarray) -> list[Part]:
+    """The parts whose range of ids has one of these."""
+    return [part for part in parts if np.ptp(np.searchsorted(sorted_ids, [part.first_id, part.end_id]))]
+
+
+def without_ids(table: pa.Table, sorted_ids: np.ndarray) -> pa.Table:
+    unwanted = is_among(table["id"].to_numpy(), sorted_ids)
+    return table.filter(~unwanted) if unwanted.any() else table
+
+
+def _read_live(store: Store, part: Part, deleted: np.ndarray, columns: Sequence[str] | None) -> pa.Table:
+    columns = list(columns or SCHEMA.names)
+    return without_ids(read_part(store, part, list({"id", *columns})), deleted).select(columns)
 
 
 def live_sentences(store: Store, manifest: Manifest, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """The sentences of one version, a part at a time, in id order."""
+    """The sentences of one version that have not been deleted, a part at a time, in id order."""
+    deleted = deleted_ids(store)
     for part in manifest.parts:
-        yield read_part(store, part, columns)
+        yield _read_live(store, part, deleted, columns)
 
 
 def sample_sentences(store: Store, manifest: Manifest, count: int, seed: int) -> pa.Table:
-    """About `count` sentences (`id`, `text`) from across the bank, shuffled."""
+    """About `count` live sentences (`id`, `text`) from across the bank, shuffled."""
     rng = np.random.default_rng(seed)
-    parts = manifest.parts[:: -(-len(manifest.parts) // _MAX_SAMPLED_PARTS)]
-    share = min(1.0, count / sum(part.rows for part in parts))
-    sample = pa.concat_tables(
-        read_part(store, part, ["id", "text"]).take(rng.permutation(part.rows)[: int(np.ceil(part.rows * share))])
-        for part in parts
-    )
+    deleted = deleted_ids(store)
+    parts = manifest.parts[:: -(-len(manifest.parts) // _MAX_SAMPLED_PARTS) or 1]
+    live_share = manifest.sentences / max(1, manifest.sentences + manifest.deleted)
+    share = min(1.0, count / max(1, sum(part.rows for part in parts) * live_share))
+    samples = [SCHEMA.empty_table().select(["id", "text"])]
+    for part in parts:
+        live = _read_live(store, part, deleted, ["id", "text"])
+        samples.append(live.take(rng.permutation(len(live))[: int(np.ceil(len(live) * share))]))
+    sample = pa.concat_tables(samples)
     return sample.take(rng.permutation(len(sample))[:count])

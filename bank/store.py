@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +16,8 @@ import xxhash
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, ConfigDict
 
-from sentbank.bank.errors import DamagedError, SentbankError
+from sentbank.bank.errors import DamagedError, SentbankError, is_storage_error
+from sentbank.bank.urls import public_name, without_secrets
 
 Bytes = bytes | bytearray | memoryview
 
@@ -34,12 +36,25 @@ class Blob(Record):
     checksum: str
 
 
+def blobs_in(value: Any) -> Iterator[Blob]:
+    """Every blob anywhere inside a record or a JSON value."""
+    if isinstance(value, Blob):
+        yield value
+    elif isinstance(value, dict) and value.keys() >= Blob.model_fields.keys():
+        yield Blob(path=value["path"], size=value["size"], checksum=value["checksum"])
+    elif isinstance(value, Record | dict):
+        yield from blobs_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from blobs_in(item)
+
+
 def checksum(data: Bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
 def file_checksum(file: Any) -> str:
-    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def fingerprint(*settings: object) -> str:
@@ -53,7 +68,7 @@ def filesystem(url: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, 
         # Cached listings never expire, and would hide other writers' commits.
         return fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
     except (ValueError, ImportError) as error:
-        raise SentbankError(f"Cannot open {url}: {error}") from error
+        raise SentbankError(without_secrets(f"Cannot open {url}: {error}")) from error
 
 
 class Store:
@@ -61,21 +76,33 @@ class Store:
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.fs, root = filesystem(url)
+        self._given_url = os.fspath(url)
         self.root = root.rstrip("/")
         self.is_local = isinstance(self.fs, LocalFileSystem)
 
     def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
-        return Store, (self.url,)
+        # Workers need any credentials in the URL, which `self.url` leaves out.
+        return Store, (self.root if self.is_local else self._given_url,)
 
     @cached_property
     def url(self) -> str:
-        return self.root if self.is_local else str(self.fs.unstrip_protocol(self.root))
+        return self.root if self.is_local else public_name(self.fs.unstrip_protocol(self.root))
 
     def locate(self, path: str) -> str:
         """Where a path relative to the bank lies in `self.fs`."""
         if ".." in path.split("/"):
             raise DamagedError(f"{self.url}/{path}", "lies outside the bank")
         return f"{self.root}/{path}"
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Report a failure of the storage client, which has already retried, as an OSError that names the bank."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) or not is_storage_error(error):
+                raise
+            raise OSError(f"Cannot reach {self.url}: {without_secrets(str(error))}") from None
 
     def damaged(self, blob: Blob, problem: str = "does not match its checksum") -> DamagedError:
         return DamagedError(f"{self.url}/{blob.path}", problem)
@@ -97,7 +124,8 @@ class Store:
                 with atomic_file(Path(self.locate(blob.path))) as target:
                     shutil.copyfileobj(file, target, 1 << 22)
             else:
-                self.fs.put_file(str(source), self.locate(blob.path))
+                with self.reaching():
+                    self.fs.put_file(str(source), self.locate(blob.path))
         return blob
 
     def get(self, blob: Blob) -> bytes:
@@ -112,7 +140,7 @@ class Store:
     def check(self, blob: Blob) -> None:
         """Verify a file without holding it in memory."""
         try:
-            with self.fs.open(self.locate(blob.path), "rb") as file:
+            with self.reaching(), self.fs.open(self.locate(blob.path), "rb") as file:
                 if file_checksum(file) != blob.checksum:
                     raise self.damaged(blob)
         except FileNotFoundError:
@@ -120,7 +148,8 @@ class Store:
 
     def read(self, path: str) -> bytes | None:
         try:
-            return bytes(self.fs.cat_file(self.locate(path)))
+            with self.reaching():
+                return bytes(self.fs.cat_file(self.locate(path)))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -130,19 +159,42 @@ class Store:
             with atomic_file(Path(self.locate(path)), exclusive=exclusive) as file:
                 file.write(data)
         else:
-            self.fs.pipe_file(self.locate(path), bytes(data), mode="create" if exclusive else "overwrite")
+            with self.reaching():
+                self.fs.pipe_file(self.locate(path), bytes(data), mode="create" if exclusive else "overwrite")
 
     def names(self, folder: str) -> list[str]:
         """The sorted names directly inside a folder."""
         try:
-            return sorted(path.rsplit("/", 1)[-1] for path in self.fs.ls(self.locate(folder), detail=False))
+            with self.reaching():
+                return sorted(path.rsplit("/", 1)[-1] for path in self.fs.ls(self.locate(folder), detail=False))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    def sizes(self, path: str) -> dict[str, int]:
+        """The size of each file at or anywhere below a path, by its path in the bank."""
+        with self.reaching():
+            found = self.fs.find(self.locate(path), detail=True)
+        return {name.removeprefix(f"{self.root}/"): about["size"] for name, about in found.items() if about}
+
+    def incomplete(self, blobs: Iterable[Blob]) -> list[Blob]:
+        """The blobs that are missing or have the wrong size. No content is read."""
+        by_folder = defaultdict(list)
+        for blob in blobs:
+            by_folder[blob.path.rpartition("/")[0]].append(blob)
+        wrong = []
+        for folder, members in by_folder.items():
+            sizes = self.sizes(folder)
+            wrong += [blob for blob in members if sizes.get(blob.path) != blob.size]
+        return wrong
+
     def remove(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
-        if self.fs.exists(self.locate(path)):
-            self.fs.rm(self.locate(path), recursive=True)
+        with self.reaching():
+            # Another process may be removing the same files, and may win some of them.
+            for _ in range(3):
+                with suppress(FileNotFoundError):
+                    self.fs.rm(self.locate(path), recursive=True)
+                    return
 
 
 @contextmanager

@@ -14,10 +14,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, NoReturn
 
-import aiohttp
 import pyarrow as pa
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, is_storage_error
 from sentbank.bank.store import filesystem
 from sentbank.bank.urls import is_http, public_name, without_secrets
 
@@ -87,7 +86,9 @@ def reading(name: str) -> Iterator[None]:
         raise SentbankError(
             f"{name} is truncated, corrupt or not what its ending says ({error}). Fetch it again or leave it out."
         ) from None
-    except (OSError, aiohttp.ClientError) as error:
+    except Exception as error:
+        if not is_storage_error(error):
+            raise
         raise SentbankError(f"Cannot read {name}: {without_secrets(str(error))}") from None
 
 
@@ -102,24 +103,39 @@ def open_input(url: str) -> Iterator[BinaryIO]:
         yield decompressed(unseekable(stream) if is_http(url) else stream, name)
 
 
-class _Window(io.RawIOBase):
-    def __init__(self, stream: Any, size: int) -> None:
+class Window(io.RawIOBase):
+    """The next `size` bytes of a stream. `tail` is the last four that were read."""
+
+    def __init__(self, stream: Any, size: int = sys.maxsize) -> None:
         self._stream = stream
-        self._left = size
+        self._size = size
+        self._position = 0
+        self.tail = b""
 
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Some readers ask for their position by seeking to it."""
+        if (offset, whence) not in ((0, io.SEEK_CUR), (self._position, io.SEEK_SET)):
+            raise io.UnsupportedOperation("seek")
+        return self._position
+
     def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(min(len(buffer), self._left)) if self._left else b""
-        self._left -= len(data)
+        wanted = min(len(buffer), self._size - self._position)
+        data = self._stream.read(wanted) if wanted else b""
+        self._position += len(data)
+        self.tail = (self.tail + data[-4:])[-4:]
         buffer[: len(data)] = data
         return len(data)
 
 
 def unseekable(stream: Any, size: int = sys.maxsize) -> BinaryIO:
-    """The next `size` bytes of `stream`. Reads return all that was asked for, however the network delivers it."""
-    return io.BufferedReader(_Window(stream, size), BLOCK_BYTES)
+    """A `Window` whose reads return all that was asked for, however the network delivers it."""
+    return io.BufferedReader(Window(stream, size), BLOCK_BYTES)
 
 
 def refuse_long_record(name: str) -> NoReturn:

@@ -84,7 +84,7 @@ def read_json_lines(stream: BinaryIO, name: str, columns: Sequence[Column], reje
 
 
 def _parse_objects(block: bytes, name: str, reject: Reject, *, first: bool) -> list[dict[str, Any]]:
-    records = []
+    records: list[dict[str, Any]] = []
     for line in block.split(b"\n"):
         try:
             record = from_json(line, cache_strings="keys")

@@ -7,11 +7,13 @@ from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Record, Store, fingerprint
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
 Receipt = TypeVar("Receipt", bound=Record)
+_LITTLE_BYTES = 256 << 20
 
 
 class Workers(Protocol):
@@ -37,6 +39,18 @@ class InProcess:
         self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
         return enumerate(map(function, units))
+
+
+def map_files(
+    workers: Workers, title: str, function: Callable[[Unit], Result], units: Sequence[Unit], sizes: Sequence[int]
+) -> list[Result]:
+    """One result per unit, in order, for work that reads `sizes` bytes. Little work does not wait for workers."""
+    results: dict[int, Result] = {}
+    with progress_bar(title, sum(sizes), "B") as bar:
+        for position, result in (workers if sum(sizes) > _LITTLE_BYTES else InProcess()).map(function, units):
+            results[position] = result
+            bar.update(sizes[position])
+    return [results[position] for position in range(len(units))]
 
 
 def map_resumably(

@@ -1,0 +1,84 @@
+"""From documents to paragraphs: a line break ends one, unless it only wraps a line of prose."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sentbank.bank.strings import from_bytes, matches, rows_with, string_bytes
+
+_BREAK = r"\r\n?|\x{2028}|\x{2029}|\x{85}|\f"
+_BREAK_TAG = r"(?i)<br ?/?>|</?p>"
+# The widths at which people and programs wrap, and how nearly a wrapped line fills its neighbours' width.
+_NARROWEST, _WIDEST = 20, 132
+_USUAL_WIDTHS = (55, 100)
+_FULL = 0.7
+_STOP = r"[.!?…。！？।؟][\"'”’»」)\]_*]*$"
+_UNSPACED_END = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}，、]$"
+# Normalisation removes this control character, which joins lines in scripts that use no spaces.
+_NOTHING = 0x01
+
+
+def split_paragraphs(documents: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The paragraphs, some of them blank, and the position of each one's document."""
+    documents = _plain_line_breaks(documents)
+    data, offsets = string_bytes(documents)
+    breaks = np.flatnonzero(data == ord("\n"))
+    # Each line keeps its own line break, so the lines are the same bytes under other offsets.
+    starts = np.sort(np.concatenate([offsets[:-1], breaks + 1]), kind="stable")
+    owners = np.repeat(np.arange(len(documents)), np.diff(np.searchsorted(breaks, offsets)) + 1)
+    ends = np.append(starts[1:], len(data))
+    data = data.copy()
+    data[breaks] = ord(" ")
+    lines = pc.ascii_trim_whitespace(from_bytes(data, np.append(starts, len(data))))
+    wrapped = _wrapped(lines, owners)
+    data[ends[wrapped[matches(lines.take(wrapped), _UNSPACED_END)]] - 1] = _NOTHING
+    first_lines = np.delete(np.arange(len(lines)), wrapped + 1)
+    return from_bytes(data, np.append(starts[first_lines], len(data))), owners[first_lines]
+
+
+def _plain_line_breaks(documents: pa.Array) -> pa.Array:
+    data, offsets = string_bytes(documents)
+    second, third = data[1:-1], data[2:]
+    unicode_breaks = ((second == 0x80) & (third >> 1 == 0xA8 >> 1)) | ((second == 0xC2) & (third == 0x85))
+    for pattern, replacement, suspects in (
+        (_BREAK, "\n", rows_with(data >> 1 == ord("\f") >> 1, offsets) | rows_with(unicode_breaks, offsets - 1)),
+        (_BREAK_TAG, "\n\n", rows_with(data == ord("<"), offsets)),
+    ):
+        if suspects.any():
+            mask = pa.array(suspects)
+            replaced = pc.replace_substring_regex(documents.filter(mask), pattern, replacement)
+            documents = pc.replace_with_mask(documents, mask, replaced)
+    return documents
+
+
+def _wrapped(lines: pa.Array, owners: np.ndarray) -> np.ndarray:
+    """The positions of the lines whose sentence runs on into the next line."""
+    widths = pc.utf8_length(lines).to_numpy()
+    followed = np.zeros(len(lines), bool)
+    followed[:-1] = (owners[:-1] == owners[1:]) & (widths[:-1] > 0) & (widths[1:] > 0)
+    following_widths = np.roll(widths, -1)
+    at = np.flatnonzero(followed & (widths >= _NARROWEST) & (widths <= _WIDEST) & (following_widths <= _WIDEST))
+    if not len(at):
+        return at
+    line, following = lines.take(at), lines.take(at + 1)
+
+    # A wrapped line has no room for the next word. Headings, lists and verse mostly have.
+    next_word = pc.find_substring(following, " ").to_numpy()
+    next_word = np.where(next_word < 0, widths[at + 1], next_word)
+    margin = np.maximum(widths[at + 1], np.where(followed[at - 1], widths[at - 1], 0))
+    full = widths[at] + 1 + next_word >= _FULL * np.minimum(margin, _WIDEST)
+
+    # Prose comes to a stop before the next blank line. Menus and lists of queries do not.
+    block_ends = np.flatnonzero(~followed)
+    block_end = block_ends[np.searchsorted(block_ends, at)]
+    stops = matches(line, _STOP)
+    prose = matches(lines.take(block_end), _STOP + "|:$") | np.isin(block_end, block_end[stops])
+
+    runs_on = full & prose & ~stops & (matches(following, r"^[\p{Ll}\p{Lo}]") | matches(line, "[,，、]$"))
+    # A capital may start a name or a new paragraph. The rest of the document tells, or else the width.
+    usual = (widths[at] >= _USUAL_WIDTHS[0]) & (widths[at] <= _USUAL_WIDTHS[1]) & (margin <= _USUAL_WIDTHS[1])
+    in_wrapped_text = np.isin(owners[at], owners[at[runs_on]]) | (usual & matches(line, r"\s\p{Ll}+$"))
+    starts_item = matches(following, r"^([-*•>|#]|\d+[.)] )")
+    # After a stop, joining matters only for an abbreviation, which the sentence splitter knows better.
+    joins = np.where(stops, np.isin(block_end, block_end[runs_on]), in_wrapped_text)
+    return at[runs_on | (full & prose & joins & ~starts_item)]
