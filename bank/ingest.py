@@ -181,8 +181,6 @@ def _ingest_wave(
         partitions=shuffle.partitions,
         keys=tuple(partition.keys for partition in resolved if partition.keys),
     )
-    for blob in store.incomplete(ledger_blobs([ledger])):
-        raise store.damaged(blob, "went missing before it could be committed")
     stored = write_ledger(store, ledger)
     parts = tuple(output.part for output in written if output.part)
 

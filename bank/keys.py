@@ -15,6 +15,9 @@ KEYED_ID = np.dtype([("key", KEY), ("id", "<i8")])
 SLOTS = 1024
 _LOWER_CASE = bytes(range(256)).lower()
 _DROP = 0
+# By first byte, the length in UTF-8 of punctuation, symbols, Chinese, Japanese, full-width forms and emoji.
+_OTHER_CHARACTER_BYTES = np.zeros(256, np.int64)
+_OTHER_CHARACTER_BYTES[[0xC2, *range(0xE2, 0xEA), 0xEF, 0xF0]] = [2, *[3] * 9, 4]
 
 
 def sentence_keys(sentences: pa.Array) -> np.ndarray:
@@ -24,10 +27,20 @@ def sentence_keys(sentences: pa.Array) -> np.ndarray:
     folded = rewrite(sentences, ~flags(pc.string_is_ascii(sentences)), _fold)
     data, offsets = string_bytes(folded)
     lines = np.insert(data, offsets[1:-1], ord("\n"))
-    in_word = ((lines | 0x20) - np.uint8(ord("a")) < 26) | (lines - np.uint8(ord("0")) < 10) | (lines >= 0x80)
+    in_word = _in_word(lines)
     lines[1:-1][(lines[1:-1] == ord(" ")) & ~(in_word[:-2] & in_word[2:])] = _DROP
     canonical = lines.tobytes().translate(_LOWER_CASE, bytes([_DROP])).split(b"\n")
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, canonical)), KEY)
+
+
+def _in_word(data: np.ndarray) -> np.ndarray:
+    """Whether each byte that starts or ends a character belongs to a digit, or a letter of a script with spaces."""
+    in_word = ((data | 0x20) - np.uint8(ord("a")) < 26) | (data - np.uint8(ord("0")) < 10) | (data >= 0x80)
+    starts = np.flatnonzero(data >= 0xC2)
+    lengths = _OTHER_CHARACTER_BYTES[data[starts]]
+    others = lengths > 0
+    in_word[starts[others]] = in_word[starts[others] + lengths[others] - 1] = False
+    return in_word
 
 
 def _fold(sentence: str) -> str:

@@ -38,6 +38,7 @@ class Ledger(Record):
 
 
 def write_ledger(store: Store, ledger: Ledger) -> Mirrored:
+    store.require_complete(ledger_blobs([ledger]))
     return put_mirrored(store, "ledgers", ".json", ledger.model_dump_json().encode())
 
 

@@ -118,8 +118,7 @@ def commit(store: Store, change: Callable[[Manifest], Manifest]) -> Manifest:
     while True:
         base = latest_manifest(store)
         manifest = change(base).model_copy(update={"version": base.version + 1})
-        for blob in store.incomplete(set(blobs_in(manifest)) - set(blobs_in(base))):
-            raise store.damaged(blob, "went missing before it could be committed")
+        store.require_complete(set(blobs_in(manifest)) - set(blobs_in(base)))
         data = _sealed(manifest.model_dump_json().encode())
         try:
             store.write(_path(manifest.version), data, exclusive=True)

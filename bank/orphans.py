@@ -7,6 +7,7 @@ from contextlib import suppress
 from sentbank.bank.leases import cleaning
 from sentbank.bank.ledger import ledger_blobs, read_ledgers
 from sentbank.bank.manifest import Manifest, open_manifest, read_manifest, versions
+from sentbank.bank.mirrors import Mirrored
 from sentbank.bank.store import Store, blobs_in
 
 _FOLDERS = ("sentences", "copies", "keys", "ledgers", "deletions", "mirrors", "index", "manifests")
@@ -39,7 +40,7 @@ def discard_work(store: Store) -> dict[str, int]:
 
 def _committed(store: Store) -> set[str]:
     paths: set[str] = set()
-    ledgers = set()
+    ledgers: set[Mirrored] = set()
     for version in versions(store):
         manifest = read_manifest(store, version)
         paths.update(blob.path for blob in blobs_in(manifest))

@@ -12,6 +12,8 @@ _BREAK_TAG = r"(?i)<br ?/?>|</?p>"
 _NARROWEST, _WIDEST = 20, 132
 _USUAL_WIDTHS = (55, 100)
 _FULL = 0.7
+# In wrapped text, at least this share of the lines plainly run on.
+_WRAPPED_SHARE = 0.2
 _STOP = r"[.!?…。！？।؟][\"'”’»」)\]_*]*$"
 _UNSPACED_END = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}，、]$"
 # Normalisation removes this control character, which joins lines in scripts that use no spaces.
@@ -68,17 +70,28 @@ def _wrapped(lines: pa.Array, owners: np.ndarray) -> np.ndarray:
     margin = np.maximum(widths[at + 1], np.where(followed[at - 1], widths[at - 1], 0))
     full = widths[at] + 1 + next_word >= _FULL * np.minimum(margin, _WIDEST)
 
-    # Prose comes to a stop before the next blank line. Menus and lists of queries do not.
+    tight = (widths[at] + 1 + next_word > margin) & (margin >= _USUAL_WIDTHS[0])
+
+    # Between blank lines, prose comes to a stop or fills every line. Menus and lists of queries do neither.
     block_ends = np.flatnonzero(~followed)
-    block_end = block_ends[np.searchsorted(block_ends, at)]
+    block = np.searchsorted(block_ends, at)
     stops = matches(line, _STOP)
-    prose = matches(lines.take(block_end), _STOP + "|:$") | np.isin(block_end, block_end[stops])
+    ends_in_stop = matches(lines.take(block_ends[block]), _STOP + "|:$")
+    all_tight = np.bincount(block, tight)[block] == np.diff(block_ends, prepend=-1)[block] - 1
+    prose = ends_in_stop | np.isin(block, block[stops]) | all_tight
 
     runs_on = full & prose & ~stops & (matches(following, r"^[\p{Ll}\p{Lo}]") | matches(line, "[,，、]$"))
-    # A capital may start a name or a new paragraph. The rest of the document tells, or else the width.
-    usual = (widths[at] >= _USUAL_WIDTHS[0]) & (widths[at] <= _USUAL_WIDTHS[1]) & (margin <= _USUAL_WIDTHS[1])
-    in_wrapped_text = np.isin(owners[at], owners[at[runs_on]]) | (usual & matches(line, r"\s\p{Ll}+$"))
-    starts_item = matches(following, r"^([-*•>|#]|\d+[.)] )")
+    # A capital may start a name or a new paragraph. The rest of the document tells, or else the shape of the block.
+    owner, size = owners[at], owners[-1] + 1
+    examples = np.bincount(owner[runs_on], minlength=size)[owner]
+    their_width = np.bincount(owner[runs_on], widths[at][runs_on], size)[owner] / np.maximum(examples, 1)
+    like_the_rest = (examples >= _WRAPPED_SHARE * np.bincount(owners[followed])[owner]) & (
+        widths[at] + 1 + next_word >= _FULL * their_width
+    )
+    block_width = np.maximum.reduceat(widths, np.append(0, block_ends[:-1] + 1))[block]
+    usual = tight & (block_width <= _USUAL_WIDTHS[1])
+    in_wrapped_text = like_the_rest | (usual & ends_in_stop & matches(line, r"\s\p{Ll}+$"))
+    starts_item = matches(following, r"^([-*•>|#]|\d+[.)]) ") & ~all_tight
     # After a stop, joining matters only for an abbreviation, which the sentence splitter knows better.
-    joins = np.where(stops, np.isin(block_end, block_end[runs_on]), in_wrapped_text)
+    joins = np.where(stops, like_the_rest & np.isin(block, block[runs_on]), in_wrapped_text)
     return at[runs_on | (full & prose & joins & ~starts_item)]

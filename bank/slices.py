@@ -41,7 +41,7 @@ def read_slices(store: Store, files: Sequence[Sliced], first: int, end: int, dty
             raise store.damaged(file)
         try:
             with store.reaching():
-                data = store.fs.cat_file(store.locate(file.path), start, stop) if stop > start else b""
+                data = store.fs.cat_file(store.locate(file.path), start=start, end=stop) if stop > start else b""
         except FileNotFoundError:
             raise store.damaged(file, "is missing") from None
         if len(data) != stop - start:

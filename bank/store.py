@@ -187,6 +187,10 @@ class Store:
             wrong += [blob for blob in members if sizes.get(blob.path) != blob.size]
         return wrong
 
+    def require_complete(self, blobs: Iterable[Blob]) -> None:
+        if wrong := self.incomplete(blobs):
+            raise self.damaged(wrong[0], "is missing or incomplete, so nothing was committed")
+
     def remove(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
         with self.reaching():

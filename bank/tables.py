@@ -131,7 +131,7 @@ def _json_cells(records: list[dict[str, Any]], column: Column, key: str | None, 
         if isinstance(value, int | float) and not column.strings_only:
             cells[row] = pa.scalar(value).cast(pa.string()).as_py() if isinstance(value, float) else json.dumps(value)
         elif column.required and value == value:  # pandas writes a missing value as NaN.
-            reject(f"has no text under {key!r}", json.dumps(records[row], ensure_ascii=False))
+            reject(f"has nothing usable under {key!r}", json.dumps(records[row], ensure_ascii=False))
     return pa.array(cells, pa.large_string())
 
 

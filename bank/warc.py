@@ -1,5 +1,6 @@
 """Documents from web archives: WET's extracted text, and the main text of WARC's HTML pages."""
 
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -14,6 +15,8 @@ from sentbank.bank.tally import Tally
 # Parsing HTML takes time that grows with the square of its nesting, so both are limited.
 MAX_PAGE_BYTES = 8 << 20
 MAX_PAGE_NESTING = 5000
+# Common Crawl stores pages decoded, and in older crawls under headers that still say gzip or chunked.
+_BARE_HTML = re.compile(rb"(?:[^\r\n]+\r?\n)*+\r?\n(?:\xef\xbb\xbf)?\s*<")
 _NESTING_TAGS = (b"div", b"span", b"b>", b"i>", b"font", b"ul", b"table", b"section", b"blockquote")
 
 
@@ -48,7 +51,7 @@ def read_warc(stream: BinaryIO, reject: Reject, tally: Tally) -> Iterator[pa.Tab
             yield _table(texts, urls)
             texts, urls, size = [], [], 0
     # The parser takes the end of the file for the end of a record, wherever it falls.
-    if window.tail and not window.tail.endswith((b"\n\r\n", b"\n\n")):
+    if window.read(1) or (window.tail and not window.tail.endswith((b"\n\r\n", b"\n\n"))):
         raise EOFError("its last record is cut off")
     yield _table(texts, urls)
 
@@ -70,7 +73,12 @@ def _text(record: WarcRecord, url: str, tally: Tally) -> str | None:
     if record.record_type == WarcRecordType.conversion:
         return record.reader.read().decode()
     if record.is_http:
-        record.parse_http(auto_decode="all", quirks_mode=True)
+        response = record.reader.read()
+        # The iterator loses its place if the content of its own record is replaced.
+        record = WarcRecord()
+        record.is_http = True
+        record.set_bytes_content(response)
+        record.parse_http(auto_decode="none" if _BARE_HTML.match(response) else "all", quirks_mode=True)
     kind = (record.http_content_type or "").lower() if record.is_http else ""
     if kind not in ("text/html", "application/xhtml+xml", "text/plain") or record.http_headers.status_code != 200:
         tally.add("not a text page", 1, [url])

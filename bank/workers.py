@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from pydantic import ValidationError
 
 from sentbank.bank.progress import progress_bar
-from sentbank.bank.store import Record, Store, fingerprint
+from sentbank.bank.store import Record, Store, blobs_in, fingerprint
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
@@ -75,7 +75,11 @@ def map_resumably(
         if path in present:
             with suppress(ValidationError):
                 receipts[position] = receipt_type.model_validate_json(store.read(path) or b"")
-                on_done(units[position], receipts[position])
+    # A receipt counts only while the files that it names are still there.
+    lost = set(store.incomplete(blobs_in(list(receipts.values()))))
+    receipts = {position: receipt for position, receipt in receipts.items() if lost.isdisjoint(blobs_in(receipt))}
+    for position, receipt in receipts.items():
+        on_done(units[position], receipt)
     pending = [position for position in range(len(units)) if position not in receipts]
     run = partial(_run_and_record, store, function)
     for done, receipt in workers.map(run, [(paths[position], units[position]) for position in pending], gpu=gpu):
