@@ -43,7 +43,7 @@ def blobs_in(value: Any) -> Iterator[Blob]:
     elif isinstance(value, dict) and value.keys() >= Blob.model_fields.keys():
         yield Blob(path=value["path"], size=value["size"], checksum=value["checksum"])
     elif isinstance(value, Record | dict):
-        yield from blobs_in(list(dict(value).values()))
+        yield from blobs_in(list((value if isinstance(value, dict) else vars(value)).values()))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from blobs_in(item)
