@@ -1,0 +1,130 @@
+"""Real Ray Train jobs."""
+
+import json
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from sentbank.bank.errors import SentbankError
+from sentbank.cluster import connect
+from sentbank.train import pipeline
+from sentbank.train.pipeline import self_train
+
+
+@pytest.fixture
+def job(ray_started):
+    from sentbank.train import job
+
+    return job
+
+
+def test_one_worker_trains_a_student_and_reports_on_stderr_only(job, make_settings, find_candidates, tmp_path, capfd):
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    result = self_train(make_settings(), tmp_path, find_candidates, connect)
+    assert result.student.accuracy > 0.9
+    assert json.loads((tmp_path / "metrics.json").read_text())["student"]["accuracy"] == result.student.accuracy
+    out, err = capfd.readouterr()
+    assert out == ""
+    assert "Loading the teacher" in err
+    assert not any(noise in err for noise in ("pid=", "WARNING", "INFO", "[transformers]"))
+    assert signal.getsignal(signal.SIGINT) == on_interrupt
+
+
+def test_two_workers_survive_a_kill_without_repeating_a_stage(
+    job, make_settings, find_candidates, tmp_path, monkeypatch
+):
+    log, killed, work = tmp_path / "log", tmp_path / "killed", pipeline._work
+
+    def work_and_die_once(plan, run, team):
+        from sentbank.train.self_training import _SelfTraining
+
+        commit, train_student = run.commit, _SelfTraining._train_student
+
+        def logged_commit(stage, *rest):
+            with log.open("a") as file:
+                print(stage.partition("-")[0], file=file)
+            commit(stage, *rest)
+
+        def dying(self, folder):
+            if team.rank == 1 and not killed.exists():
+                killed.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            train_student(self, folder)
+
+        run.commit, _SelfTraining._train_student = logged_commit, dying
+        work(plan, run, team)
+
+    monkeypatch.setattr(pipeline, "_work", work_and_die_once)
+    result = self_train(make_settings(workers=2), tmp_path / "out", find_candidates, connect)
+    assert killed.exists()
+    assert log.read_text().split() == ["baseline", "teacher", "labelling", "student"]
+    assert result.student.accuracy > 0.9
+    assert pq.read_table(tmp_path / "out/pseudo_labels.parquet").num_rows == result.counts.kept > 100
+
+
+def test_two_workers_compute_what_one_does_and_listen_on_loopback_only(job, tmp_path):
+    def work(team):
+        import psutil  # Ray brings its own.
+        import torch
+
+        from sentbank.train.loop import Schedule, fit, infer
+        from sentbank.train.team import Team
+
+        class Vectors:
+            values = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
+            lengths = np.array([700, 600, 500, 3, 2, 1, 900])
+
+            def batch(self, rows):
+                return {"input": self.values[rows]}
+
+        def trained(team):
+            torch.manual_seed(0)
+            module = torch.nn.Linear(4, 2)
+            targets = np.eye(2, dtype=np.float32)[[0, 1, 1, 0, 1, 0, 0]]
+            # Batches of three and two are uneven; a batch of one leaves a worker with nothing.
+            for size in (3, 1):
+                fit(module, Vectors(), targets, Schedule(learning_rate=0.1, epochs=2, batch_size=size, seed=0), team)
+            return infer(module, Vectors(), team)
+
+        Team.half_precision = lambda self: None
+        sockets = psutil.Process().net_connections()
+        listening = [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"]
+        np.savez(tmp_path / str(team.rank), together=trained(team), alone=trained(Team()), listening=listening)
+
+    job.run_job(work, job.available_workers(2))
+    for rank in (0, 1):
+        found = np.load(tmp_path / f"{rank}.npz")
+        np.testing.assert_allclose(found["together"], found["alone"], atol=1e-4)
+        assert {address.removeprefix("::ffff:") for address in found["listening"]} == {"127.0.0.1"}
+
+
+def test_a_worker_that_cannot_see_the_folder_says_so(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "_RESTARTS", 0)
+    unclaimed = pipeline.RunFolder(tmp_path)
+    with pytest.raises(SentbankError, match=r"^A training worker cannot see .* all nodes share"):
+        job.run_job(partial(pipeline._work, None, unclaimed), job.available_workers(1))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asked", "workers", "each"),
+    [
+        ([{"CPU": 2}], None, 1, {"CPU": 2}),
+        ([{"CPU": 2}], 2, 2, {"CPU": 1}),
+        ([{}, {"CPU": 8}, {"CPU": 8}], 3, 3, {"CPU": 4}),
+        ([{"CPU": 4}, {"CPU": 16, "GPU": 4}], None, 4, {"GPU": 1}),
+    ],
+)
+def test_workers_fit_the_nodes(job, nodes, asked, workers, each):
+    scaling = job.place_workers(nodes, asked)
+    assert scaling.num_workers == workers
+    assert scaling.total_resources == {name: amount * workers for name, amount in each.items()}
+
+
+def test_more_workers_than_could_ever_start_is_an_error_not_a_hang(job, make_settings, find_candidates, tmp_path):
+    with pytest.raises(SentbankError, match="Lower --workers"):
+        self_train(make_settings(workers=100_000), tmp_path / "out", find_candidates, connect)
+    assert not (tmp_path / "out").exists()

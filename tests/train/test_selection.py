@@ -1,0 +1,63 @@
+"""Properties of selecting and batching."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sentbank.train.batches import inference_batches, training_batches
+from sentbank.train.selection import match_lengths, most_confident
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+lengths = st.lists(st.integers(1, 200), min_size=1, max_size=150).map(np.array)
+
+
+@quick
+@given(st.lists(st.integers(1, 50), min_size=2, max_size=6).map(np.array), st.integers(0, 200), st.integers(0, 99))
+def test_the_surest_of_each_class_are_kept_in_the_gold_ratio(gold_counts, count, seed):
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(len(gold_counts)), 200)
+    kept = np.zeros(200, bool)
+    kept[most_confident(probabilities, gold_counts, count)] = True
+    assert kept.sum() <= count
+    for label, share in enumerate(gold_counts / gold_counts.sum()):
+        predicted = probabilities.argmax(axis=1) == label
+        assert abs((kept & predicted).sum() - min(share * count, predicted.sum())) <= 1
+        confidence = probabilities[:, label]
+        assert confidence[kept & predicted].min(initial=1) >= confidence[~kept & predicted].max(initial=0)
+
+
+@quick
+@given(lengths, lengths, st.integers(1, 200))
+def test_matching_lengths_never_loses_candidates(found, examples, count):
+    rows = match_lengths(["x" * length for length in found], ["x" * length for length in examples], count)
+    assert len(set(rows)) == len(rows) == min(count, len(found))
+
+
+def test_matched_sentences_are_as_long_as_the_examples_and_the_best_of_their_length():
+    rng = np.random.default_rng(0)
+    found, examples = rng.integers(5, 400, 5000), rng.integers(20, 120, 100)
+    rows = match_lengths(["x" * length for length in found], ["x" * length for length in examples], 300)
+    np.testing.assert_allclose(np.percentile(found[rows], [20, 50, 80]), np.percentile(examples, [20, 50, 80]), atol=6)
+    assert rows.max() < 2500
+
+
+@quick
+@given(lengths, st.integers(1, 40))
+def test_an_epoch_holds_every_row_once(lengths, batch_size):
+    batches = training_batches(lengths, batch_size, np.random.default_rng(0))
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    assert all(1 <= len(rows) <= batch_size for rows in batches)
+
+
+@quick
+@given(lengths, st.integers(1, 1000))
+def test_inference_holds_every_row_once_within_the_token_budget(lengths, max_tokens):
+    batches = inference_batches(lengths, max_tokens)
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    assert all(len(rows) == 1 or len(rows) * lengths[rows].max() <= max_tokens for rows in batches)
+
+
+def test_training_batches_are_mostly_free_of_padding():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(5, 100, 3000)
+    padded = sum(len(rows) * lengths[rows].max() for rows in training_batches(lengths, 32, rng))
+    assert padded < 1.1 * lengths.sum()

@@ -1,0 +1,86 @@
+"""Finding and loading Hugging Face models, quietly and with errors that users can act on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Record, file_checksum, fingerprint
+
+
+class Pretrained(Record):
+    """A model's name on the Hub and its commit, or its absolute folder and a fingerprint of the files in it."""
+
+    name: str
+    revision: str | None = None
+
+    def load(self, auto_class: Any, **options: Any) -> Any:
+        with _loading(self.name):
+            return auto_class.from_pretrained(self.name, revision=self.revision, **options)
+
+
+def find_model(name: str, option: str, *, needs_mask: bool = False) -> Pretrained:
+    """Check, without loading its weights, that `name` is a text encoder, and pin it as it is now."""
+    from transformers import AutoConfig, AutoTokenizer
+    from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+    from transformers.utils import cached_file
+
+    folder = Path(name).expanduser().absolute()
+    if (folder / "config.json").is_file():
+        if not any(folder.glob("*.safetensors")) and not any(folder.glob("pytorch_model*.bin")):
+            raise SentbankError(f"{option} {name} holds no weights. Give a folder written by `save_pretrained`.")
+        model = Pretrained(name=str(folder), revision=_folder_fingerprint(folder))
+    elif folder.exists():
+        raise SentbankError(f"{option} {name} holds no config.json. Give a folder written by `save_pretrained`.")
+    else:
+        with _loading(name):
+            model = Pretrained(name=name, revision=Path(cached_file(name, "config.json")).parent.name)
+    config, tokenizer = model.load(AutoConfig), model.load(AutoTokenizer)
+    classifies = config.model_type in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+    if not classifies or config.is_encoder_decoder or tokenizer.pad_token is None:
+        raise SentbankError(f"{option} {name} is not a text encoder. Choose one like BERT, RoBERTa or MiniLM.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise SentbankError(f"{option} {name} holds no tokenizer. Save the model's tokenizer in the same folder.")
+    if needs_mask and tokenizer.mask_token is None:
+        raise SentbankError(f"{option} {name} has no mask token. Choose a masked language model, like RoBERTa.")
+    return model
+
+
+def _folder_fingerprint(folder: Path) -> str:
+    checksums = {}
+    for path in filter(Path.is_file, folder.iterdir()):
+        with path.open("rb") as file:
+            checksums[path.name] = file_checksum(file)
+    return fingerprint(checksums)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without transformers' bars, or its warnings about the new head that every fine-tuning run has."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str | os.PathLike[str]) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        with quietly():
+            yield
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise SentbankError(
+            f"Cannot load the model {name}: {cause}. Give a model's folder, or its name on the Hugging Face Hub."
+        ) from error

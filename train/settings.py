@@ -1,0 +1,57 @@
+"""What a user can choose about a training run."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
+
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Record
+
+Location = Annotated[
+    str,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+    Field(min_length=1),
+]
+Count = Annotated[int, Field(ge=1)]
+
+
+class TrainSettings(Record):
+    train: Location
+    dev: Location | None = None
+    test: Location | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    shots: Count | None = None  # Labels used of each class; all of them by default.
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    method: Literal["self-training"] = "self-training"
+    teacher: Location = "FacebookAI/roberta-base"
+    student: Location = "sentence-transformers/all-MiniLM-L6-v2"
+
+    mode: Literal["label-average", "all-average", "per-sentence"] = "label-average"
+    candidates: Count = 3000  # Sentences that the teacher labels.
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.6  # The share of those that the student learns from.
+
+    # These three are the student's. By default, epochs follow the amount of text, and the rate the model's width.
+    epochs: Count | None = None
+    learning_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
+    batch_size: Count = 32
+
+    max_tokens: Annotated[int, Field(ge=16)] = 128
+    workers: Count | None = None  # By default one per GPU, or without GPUs one that takes a node's cores.
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain(cls, values: Any, validate: ModelWrapValidatorHandler["TrainSettings"]) -> "TrainSettings":
+        try:
+            return validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            option = "--" + "".join(map(str, problem["loc"][:1])).replace("_", "-")
+            if problem["type"] == "missing":
+                raise SentbankError(f"Training needs {option}.") from None
+            if problem["type"] == "extra_forbidden":
+                raise SentbankError(f"Training has no setting {option}.") from None
+            rule = problem["msg"].partition(" ")[2]
+            raise SentbankError(f"{option} {rule}, not {problem['input']!r}.") from None
