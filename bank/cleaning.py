@@ -16,7 +16,8 @@ from sentbank.bank.tally import Tally
 
 # Controls that are not spaces, soft hyphens, zero-width spaces, word joiners and byte-order marks.
 _INVISIBLE = "\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b\u2060\ufeff"
-_REMOVE_INVISIBLE = re.compile(f"[{_INVISIBLE}]").sub
+_COLOUR_CODE = r"\x1b\[[0-9;]*m"
+_REMOVE_INVISIBLE = re.compile(rf"{_COLOUR_CODE}|[{_INVISIBLE}]").sub
 # Latin letters and common punctuation are normal as they stand.
 _MAYBE_NOT_NORMAL = r"[^ -~\x{a1}-\x{ac}\x{ae}-\x{2ff}\x{2010}-\x{2027}\x{20ac}\x{2122}]"
 _MIN_LETTER_SHARE = 0.5
@@ -45,9 +46,14 @@ def clean_sentences(documents: pa.Array, settings: IngestSettings, tally: Tally)
 
     # The English rules also know the stops of other scripts. Only the abbreviations depend on the language.
     language = settings.languages[0] if len(settings.languages) == 1 else "en"
-    split = pa.array([sentencex.segment(language, text) for text in texts.to_pylist()], pa.list_(pa.large_string()))
-    sentences = pc.ascii_trim(split.flatten(), " ")
-    owners = owners[pc.list_parent_indices(split).to_numpy()]
+    # One flat list, because a list per paragraph keeps the garbage collector busy.
+    found: list[str] = []
+    ends = []
+    for paragraph in texts.to_pylist():
+        found += sentencex.segment(language, paragraph)
+        ends.append(len(found))
+    sentences = pc.ascii_trim(pa.array(found, pa.large_string()), " ")
+    owners = np.repeat(owners, np.diff(ends, prepend=0))
     keep = _passes_filters(sentences, settings, tally)
     return sentences.filter(keep), owners[keep]
 

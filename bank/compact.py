@@ -76,13 +76,14 @@ def _purge(store: Store, workers: Workers, manifest: Manifest, rewrite_index: Re
     purged = map_files(workers, "Purging", partial(_purge_part, store, ids), parts, [part.file.size for part in parts])
     new_parts = dict(zip(parts, purged, strict=True))
     origins = map_files(workers, "Purging", partial(_purge_copies, store, ids), copies, [file.size for file in copies])
+    lists = manifest.deletions + manifest.purged
     return {
         "parts": tuple(filter(None, (new_parts.get(part, part) for part in manifest.parts))),
         "ledgers": with_copies(store, manifest, dict(zip(copies, origins, strict=True))),
         "index": manifest.index and rewrite_index(manifest, ids),
         "deletions": (),
         "deleted": 0,
-        "purged": (write_ids(store, read_ids(store, manifest.deletions + manifest.purged)),),
+        "purged": lists if len(lists) == 1 else (write_ids(store, read_ids(store, lists)),),
     }
 
 

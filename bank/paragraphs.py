@@ -8,6 +8,7 @@ from sentbank.bank.strings import from_bytes, matches, rows_with, string_bytes
 
 _BREAK = r"\r\n?|\x{2028}|\x{2029}|\x{85}|\f"
 _BREAK_TAG = r"(?i)<br ?/?>|</?p>"
+_STYLE_TAG = r"(?i)</?(b|i|u|em|strong)>"
 # The widths at which people and programs wrap, and how nearly a wrapped line fills its neighbours' width.
 _NARROWEST, _WIDEST = 20, 132
 _USUAL_WIDTHS = (55, 100)
@@ -22,7 +23,7 @@ _NOTHING = 0x01
 
 def split_paragraphs(documents: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The paragraphs, some of them blank, and the position of each one's document."""
-    documents = _plain_line_breaks(documents)
+    documents = _plain_text(documents)
     data, offsets = string_bytes(documents)
     breaks = np.flatnonzero(data == ord("\n"))
     # Each line keeps its own line break, so the lines are the same bytes under other offsets.
@@ -38,13 +39,15 @@ def split_paragraphs(documents: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return from_bytes(data, np.append(starts[first_lines], len(data))), owners[first_lines]
 
 
-def _plain_line_breaks(documents: pa.Array) -> pa.Array:
+def _plain_text(documents: pa.Array) -> pa.Array:
     data, offsets = string_bytes(documents)
     second, third = data[1:-1], data[2:]
     unicode_breaks = ((second == 0x80) & (third >> 1 == 0xA8 >> 1)) | ((second == 0xC2) & (third == 0x85))
+    tagged = rows_with(data == ord("<"), offsets)
     for pattern, replacement, suspects in (
         (_BREAK, "\n", rows_with(data >> 1 == ord("\f") >> 1, offsets) | rows_with(unicode_breaks, offsets - 1)),
-        (_BREAK_TAG, "\n\n", rows_with(data == ord("<"), offsets)),
+        (_BREAK_TAG, "\n\n", tagged),
+        (_STYLE_TAG, "", tagged),
     ):
         if suspects.any():
             mask = pa.array(suspects)

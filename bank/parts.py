@@ -17,6 +17,7 @@ _MAX_SAMPLED_PARTS = 256
 
 
 def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
+    """`source` may be dictionary-encoded, which is quicker to write and reads back as plain strings."""
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -24,6 +25,7 @@ def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
         compression="zstd",
         use_dictionary=["source", "url"],
         column_encoding={"id": "DELTA_BINARY_PACKED"},
+        store_schema=False,
         write_statistics=["id"],
         row_group_size=16_384,
     )
@@ -31,7 +33,7 @@ def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
 
 
 def read_parquet(store: Store, file: Blob, columns: Sequence[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(store.get(file))).read(columns)
+    return pq.ParquetFile(pa.BufferReader(store.get(file)), binary_type=pa.large_binary()).read(columns)
 
 
 def write_part(store: Store, sentences: pa.Table) -> Part:

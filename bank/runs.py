@@ -21,6 +21,7 @@ from sentbank.bank.urls import USERINFO
 
 RUN_BYTES = 40 << 20
 _RUN_ROWS = 750_000
+_IPC = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 class Run(Record):
@@ -67,7 +68,7 @@ def split_unit(store: Store, folder: str, settings: IngestSettings, unit: Unit) 
             continue
         sentences, owners = clean_sentences(batch["text"].combine_chunks(), settings, cleaning)
         urls = pc.replace_substring_regex(batch["url"].combine_chunks(), USERINFO, "://").take(owners)
-        sources = pa.repeat(pa.scalar(source, pa.large_string()), len(sentences))
+        sources = pa.DictionaryArray.from_arrays(np.zeros(len(sentences), np.int32), [source])
         tables.append(pa.table({"text": sentences, "source": sources, "url": urls}))
         keys.append(sentence_keys(sentences))
         size, rows = size + sentences.nbytes, rows + len(sentences)
@@ -99,7 +100,7 @@ def _write_run(store: Store, folder: str, tables: list[pa.Table], keys: list[np.
     keyed["key"], keyed["id"] = distinct, np.cumsum(is_first)[first_rows] - 1
     table = pa.concat_tables(tables).append_column("number", pa.array(keyed["id"][inverse]))
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+    with pa.ipc.new_stream(sink, table.schema, options=_IPC) as writer:
         writer.write_table(table)
     return Run(
         sentences=store.put(f"{folder}/runs", ".arrows", memoryview(sink.getvalue())),

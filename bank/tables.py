@@ -85,7 +85,7 @@ def read_json_lines(stream: BinaryIO, name: str, columns: Sequence[Column], reje
 
 def _parse_objects(block: bytes, name: str, reject: Reject, *, first: bool) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = []
-    for line in block.split(b"\n"):
+    for line in block.splitlines():
         try:
             record = from_json(line, cache_strings="keys")
         except ValueError as error:
