@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import BinaryIO, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sentbank.bank.delimited import read_delimited
 from sentbank.bank.errors import SentbankError
@@ -34,6 +35,10 @@ from sentbank.bank.tally import Tally
 # Beyond both of these, malformed records are no accident: the file has another format, encoding or layout.
 _TOLERATED_RECORDS = 10
 _TOLERATED_SHARE = 0.1
+# With this many more bad records than good ones, the rest of the file is not worth reading.
+_HOPELESS_RECORDS = 100_000
+# In any other file, a record is a line.
+_RECORD_FORMATS = (*JSON_LINES, *PARQUET, *DELIMITED, *WARC)
 _JSON_OBJECT = re.compile(rb'\s*\{\s*"[^"\n]*"\s*:.*\}\s*$', re.MULTILINE)
 
 
@@ -88,7 +93,7 @@ def _read_file(
         rejected += 1
         first = first or f"{problem}: {excerpt(record)!r}"
         tally.add("malformed", 1, [f"A record in {name} {problem}: {excerpt(record)}"])
-        if rejected > 10_000 * _TOLERATED_RECORDS + accepted:
+        if rejected > accepted + _HOPELESS_RECORDS:
             refuse()
 
     def refuse() -> None:
@@ -98,8 +103,9 @@ def _read_file(
         )
 
     for table in _tables(stream, name, settings, reject, tally, piece):
-        is_prose = table.schema.metadata is not None
-        accepted += int(table.schema.metadata[b"lines"]) if is_prose else len(table) - table["text"].null_count
+        accepted += len(table) - table["text"].null_count
+        if extension(name) not in _RECORD_FORMATS:
+            accepted += pc.sum(pc.count_substring(table["text"], "\n"), min_count=0).as_py()
         yield name, table
     if rejected > max(_TOLERATED_RECORDS, accepted * _TOLERATED_SHARE) or rejected > accepted:
         refuse()
@@ -134,8 +140,8 @@ def _read_text(stream: BinaryIO, name: str, lines: bool, reject: Reject, *, is_s
             )
         is_start = False
         texts = split_lines(block) if lines else pa.array([block], pa.large_string())
-        columns = {"text": texts, "url": pa.nulls(len(texts), pa.large_string())}
-        yield pa.table(columns, metadata=None if lines else {"lines": str(block.count(b"\n") + bool(block))})
+        if block:
+            yield pa.table({"text": texts, "url": pa.nulls(len(texts), pa.large_string())})
 
 
 def _share(stream: BinaryIO, piece: Piece, *, whole_paragraphs: bool) -> BinaryIO:

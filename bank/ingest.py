@@ -35,7 +35,6 @@ class IngestReport(Record):
     version: int
     files: int
     known_files: int
-    documents: int
     added: int
     sentences: int
     dropped: dict[str, Dropped]
@@ -54,7 +53,6 @@ class IngestReport(Record):
 @dataclass
 class _Totals:
     files: int = 0
-    documents: int = 0
     added: int = 0
     dropped: Tally = field(default_factory=Tally)
 
@@ -128,7 +126,6 @@ def ingest(
         version=base.version,
         files=totals.files,
         known_files=len(files) - totals.files,
-        documents=totals.documents,
         added=totals.added,
         sentences=base.sentences,
         dropped=totals.dropped,
@@ -192,7 +189,6 @@ def _ingest_wave(
 
     commit(store, append)
     totals.files += len(files)
-    totals.documents += sum(split.documents for split in splits)
     totals.added += sum(part.rows for part in parts)
     for tally in (dropped, *(output.dropped for output in written)):
         totals.dropped.absorb(tally)

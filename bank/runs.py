@@ -45,7 +45,6 @@ class Split(Record):
     """What the first `batches` of a unit gave."""
 
     batches: int = 0
-    documents: int = 0
     runs: tuple[Run, ...] = ()
     dropped: dict[str, Dropped] = Field(default_factory=dict)
     checksums: dict[str, str] = Field(default_factory=dict)
@@ -60,10 +59,9 @@ def split_unit(store: Store, folder: str, settings: IngestSettings, unit: Unit) 
     cleaning, reading = Tally(done[-1].dropped if done else {}), Tally()
     tables: list[pa.Table] = []
     keys: list[np.ndarray] = []
-    documents = size = rows = 0
+    size = rows = 0
     batches = (batch for piece in unit for batch in read_documents(piece, settings, reading))
     for number, (source, batch) in enumerate(batches, start=1):
-        documents += len(batch)
         if number <= resume_at:
             continue
         sentences, owners = clean_sentences(batch["text"].combine_chunks(), settings, cleaning)
@@ -83,7 +81,7 @@ def split_unit(store: Store, folder: str, settings: IngestSettings, unit: Unit) 
     for piece in unit:
         require_unchanged(piece.file)
     reading.absorb(cleaning)
-    return Split(documents=documents, runs=tuple(runs), dropped=reading, checksums=checksums)
+    return Split(runs=tuple(runs), dropped=reading, checksums=checksums)
 
 
 def _read_checkpoints(store: Store, folder: str) -> Iterator[Split]:
