@@ -2,6 +2,7 @@
 
 import os
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,8 @@ from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 
 CREDIT = "Data: IMDB reviews from Maas et al. (2011); Rotten Tomatoes sentences from Pang & Lee (2005)."
-SHOTS = 20
+# Fewer candidates and epochs than by default, to finish in minutes on two cores.
+RECIPE: dict[str, Any] = {"shots": 20, "candidates": 2000, "epochs": 2}
 _CLASSES = ("negative", "positive")
 _TEST_EXAMPLES = 1000
 _DEV_EXAMPLES = 200
@@ -32,9 +34,7 @@ def run_demo(out: str | os.PathLike[str], address: str | None = None) -> TrainRe
     bank = f"{folder.url}/bank"
     api.ingest(bank, [data["imdb"]], address=address)
     api.index(bank, encoder="static", address=address)
-    return api.train(
-        bank, train=data["train"], dev=data["dev"], test=data["test"], out=out, shots=SHOTS, address=address
-    )
+    return api.train(bank, train=data["train"], dev=data["dev"], test=data["test"], out=out, address=address, **RECIPE)
 
 
 def write_demo_data(folder: Store) -> dict[str, str]:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Store
-from sentbank.bank.urls import public_name
 from sentbank.train.run_folder import MODEL
 
 SCHEMA = pa.schema([("text", pa.large_string()), ("label", pa.string()), ("score", pa.float32())])
@@ -50,10 +49,11 @@ def _on_this_machine(url: str | os.PathLike[str]) -> Iterator[Path]:
     names = store.names("")
     if "config.json" not in names:
         fix = f"Did you mean its {MODEL}/ folder?" if MODEL in names else f"Give the {MODEL}/ folder of a training run."
-        raise SentbankError(f"There is no model at {public_name(store.url)}. {fix}")
+        raise SentbankError(f"There is no model at {store.url}. {fix}")
     if store.is_local:
         yield Path(store.root)
         return
     with TemporaryDirectory(prefix="sentbank-") as copy:
-        store.fs.get(f"{store.root}/", copy, recursive=True)
+        with store.reaching():
+            store.fs.get(f"{store.root}/", copy, recursive=True)
         yield Path(copy)

@@ -33,13 +33,15 @@ class RunFolder:
         if not os.fspath(url):
             raise SentbankError("--out is empty. Name a folder for the results.")
         self.store = Store(url)
-        self.url = public_name(self.store.url)
+        self.url = self.store.url
 
     def check_nothing_is_at_risk(self, inputs: Iterable[str]) -> None:
         """A run may replace the results of an earlier run, and nothing else."""
         store = self.store
         ancestors = map(str, Path(store.root).parents) if store.is_local else ()
-        if any(map(store.fs.isfile, (store.root, *ancestors))):
+        with store.reaching():
+            blocked = any(map(store.fs.isfile, (store.root, *ancestors)))
+        if blocked:
             raise SentbankError(f"--out {self.url} is a file, or lies under one. Name a folder.")
         if not self.is_claimed() and (taken := [name for name in store.names("") if name in _OWNED]):
             raise SentbankError(f"{self.url}/{taken[0]} exists, and training would replace it. Choose another --out.")

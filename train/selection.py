@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 _LENGTH_BANDS = 5
+# There is one gold example for about every ten model-labelled sentences.
+_GOLD_SHARE = 0.1
 
 
 def match_lengths(found: Sequence[str], examples: Sequence[str], count: int) -> np.ndarray:
@@ -34,3 +36,12 @@ def most_confident(probabilities: np.ndarray, gold_counts: np.ndarray, count: in
     surest_first = np.argsort(-probabilities.max(axis=1), kind="stable")
     predicted = probabilities.argmax(axis=1)[surest_first]
     return np.sort(np.concatenate([surest_first[predicted == label][:quota] for label, quota in enumerate(quotas)]))
+
+
+def gold_repeats(gold_counts: np.ndarray, kept_counts: np.ndarray) -> np.ndarray:
+    """How often the student sees each class's gold examples in an epoch.
+
+    They also fill the place of a class that the bank is short of, which the student would otherwise forget.
+    """
+    kept_per_gold = kept_counts / gold_counts
+    return np.maximum(1, np.round((1 + _GOLD_SHARE) * kept_per_gold.max() - kept_per_gold)).astype(int)

@@ -14,7 +14,7 @@ from sentbank.train.models import Classifier
 from sentbank.train.plan import Plan
 from sentbank.train.results import CHECKS, KEPT, LOGITS, Checks
 from sentbank.train.run_folder import MODEL, RunFolder
-from sentbank.train.selection import most_confident
+from sentbank.train.selection import gold_repeats, most_confident
 from sentbank.train.teachers import Teacher, open_teacher, train_teacher
 from sentbank.train.team import Team
 from sentbank.train.tuning import fine_tune, usual_epochs, usual_learning_rate
@@ -22,8 +22,6 @@ from sentbank.train.tuning import fine_tune, usual_epochs, usual_learning_rate
 # Multiples of the usual learning rate. The first is the one used when there are no dev examples to choose with.
 _BASELINE_RATES = (1.0, 0.3, 3.0)
 _BASELINE_BATCH_SIZE = 16
-# Gold examples are repeated until there is one for about every ten model-labelled sentences.
-_GOLD_SHARE = 0.1
 
 
 def run_stages(plan: Plan, run: RunFolder, team: Team) -> None:
@@ -78,7 +76,7 @@ class _SelfTraining:
         schedules = [
             Schedule(
                 learning_rate=factor * usual_learning_rate(model),
-                epochs=usual_epochs(len(plan.gold_texts), at_least=3),
+                epochs=usual_epochs(len(plan.gold_texts), at_thousand=7),
                 batch_size=_BASELINE_BATCH_SIZE,
                 seed=plan.settings.seed,
             )
@@ -100,15 +98,17 @@ class _SelfTraining:
         for finished_with in ("_teacher", "_baseline"):
             vars(self).pop(finished_with, None)
         probabilities = candidate_probabilities(plan, self.run)
-        kept = most_confident(probabilities, np.bincount(plan.gold_labels), round(settings.keep * len(probabilities)))
+        gold_counts = np.bincount(plan.gold_labels)
+        kept = most_confident(probabilities, gold_counts, round(settings.keep * len(probabilities)))
         np.save(folder / KEPT, kept)
-        repeats = max(1, round(_GOLD_SHARE * len(kept) / len(plan.gold_texts)))
-        texts = [plan.candidates[row] for row in kept] + plan.gold_texts * repeats
-        targets = np.concatenate([probabilities[kept], *[plan.gold_targets] * repeats], dtype=np.float32)
+        kept_counts = np.bincount(probabilities[kept].argmax(axis=1), minlength=len(plan.classes))
+        gold = np.repeat(np.arange(len(plan.gold_labels)), gold_repeats(gold_counts, kept_counts)[plan.gold_labels])
+        texts = [plan.candidates[row] for row in kept] + [plan.gold_texts[row] for row in gold]
+        targets = np.concatenate([probabilities[kept], plan.gold_targets[gold]], dtype=np.float32)
         model = self._fresh_student()
         schedule = Schedule(
             learning_rate=settings.learning_rate or usual_learning_rate(model),
-            epochs=settings.epochs or usual_epochs(len(texts), at_least=2),
+            epochs=settings.epochs or usual_epochs(len(texts), at_thousand=4),
             batch_size=settings.batch_size,
             seed=settings.seed,
         )

@@ -30,7 +30,7 @@ class TrainSettings(Record):
     student: Location = "sentence-transformers/all-MiniLM-L6-v2"
 
     mode: Literal["label-average", "all-average", "per-sentence"] = "label-average"
-    candidates: Count = 3000  # Sentences that the teacher labels.
+    candidates: Count = 4000  # Sentences that the teacher labels.
     keep: Annotated[float, Field(gt=0, le=1)] = 0.6  # The share of those that the student learns from.
 
     # These three are the student's. By default, epochs follow the amount of text, and the rate the model's width.

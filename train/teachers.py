@@ -80,7 +80,7 @@ def _train_cloze(plan: Plan, team: Team) -> ClozeClassifier:
     # Starting from a fitted head, fine-tuning is stable even with a handful of labels.
     schedule = Schedule(
         learning_rate=0.2 * usual_learning_rate(cloze),
-        epochs=min(5, usual_epochs(len(plan.gold_texts), at_least=2)),
+        epochs=min(5, usual_epochs(len(plan.gold_texts), at_thousand=4)),
         batch_size=16,
         seed=plan.settings.seed,
     )

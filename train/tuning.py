@@ -14,15 +14,17 @@ from sentbank.train.plan import Plan
 from sentbank.train.results import Check, Checks
 from sentbank.train.team import Team
 
+_MAX_EPOCHS = 20
+
 
 def usual_learning_rate(model: TextModel) -> float:
     """Wider networks need smaller steps: 1e-4 for MiniLM, 5e-5 for BERT-base."""
     return 1e-4 * 384 / model.network.config.hidden_size
 
 
-def usual_epochs(examples: int, at_least: int) -> int:
-    """Few examples need many passes to make enough steps: 20 for 40 examples, 4 for 1,000."""
-    return int(np.clip(round(math.sqrt(16_000 / examples)), at_least, 20))
+def usual_epochs(examples: int, at_thousand: int) -> int:
+    """Fewer examples than a thousand need more passes to make enough steps, and more need fewer."""
+    return int(np.clip(round(at_thousand * math.sqrt(1000 / examples)), at_thousand // 2, _MAX_EPOCHS))
 
 
 def mean_loss(logits: np.ndarray, labels: Sequence[int]) -> float:

@@ -3,17 +3,18 @@
 import json
 import shutil
 
-import fsspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Store
 from sentbank.train.pipeline import self_train
 from sentbank.train.predict import predict
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.tasks import read_examples
+from tests.s3_server import s3_server
 
 ALL_STAGES = ["baseline", "teacher", "labelling", "student"]
 
@@ -127,12 +128,20 @@ def test_the_report_says_where_scores_come_from(train, tmp_path, missing, split,
     assert words in (tmp_path / "out/report.html").read_text()
 
 
-def test_a_remote_folder_and_a_bank_of_one_sentence(train, find_candidates, tmp_path):
-    out = f"memory://{tmp_path.name}/run"
-    result, _ = train(out=out, find=lambda *query: find_candidates(*query)[:1], keep=0.1)
+def test_a_run_lives_on_s3(train):
+    with s3_server() as bucket:
+        out = f"{bucket}/run"
+        train(out=out)
+        result, computed = train(out=out, keep=0.5)
+        assert (result.out, computed) == (out, ["student"])
+        assert Store(out).names("") == ["metrics.json", "model", "pseudo_labels.parquet", "report.html", "stages"]
+        assert predict(f"{out}/model", ["soup bread food eat"])["label"].to_pylist() == ["food"]
+
+
+def test_a_bank_of_one_sentence_still_gives_a_student(train, find_candidates):
+    result, _ = train(find=lambda *query: find_candidates(*query)[:1], keep=0.1)
     assert (result.counts.candidates, result.counts.kept) == (1, 0)
-    assert fsspec.filesystem("memory").exists(f"{out}/report.html")
-    assert predict(f"{out}/model", ["soup bread food eat"])["label"].to_pylist() == ["food"]
+    assert result.student.accuracy > 0.9
 
 
 @pytest.mark.parametrize(

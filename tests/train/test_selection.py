@@ -1,11 +1,12 @@
 """Properties of selecting and batching."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sentbank.train.batches import inference_batches, training_batches
-from sentbank.train.selection import match_lengths, most_confident
+from sentbank.train.selection import gold_repeats, match_lengths, most_confident
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 lengths = st.lists(st.integers(1, 200), min_size=1, max_size=150).map(np.array)
@@ -23,6 +24,11 @@ def test_the_surest_of_each_class_are_kept_in_the_gold_ratio(gold_counts, count,
         assert abs((kept & predicted).sum() - min(share * count, predicted.sum())) <= 1
         confidence = probabilities[:, label]
         assert confidence[kept & predicted].min(initial=1) >= confidence[~kept & predicted].max(initial=0)
+
+
+@pytest.mark.parametrize(("kept", "repeats"), [([600, 300], [3, 3]), ([600, 0], [3, 33]), ([0, 0], [1, 1])])
+def test_gold_examples_make_up_for_a_class_that_the_bank_lacks(kept, repeats):
+    assert gold_repeats(np.array([20, 10]), np.array(kept)).tolist() == repeats
 
 
 @quick
