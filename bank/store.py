@@ -84,6 +84,12 @@ class Store:
         # Workers need any credentials in the URL, which `self.url` leaves out.
         return Store, (self.root if self.is_local else self._given_url,)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and other.url == self.url
+
+    def __hash__(self) -> int:
+        return hash(self.url)
+
     @cached_property
     def url(self) -> str:
         return self.root if self.is_local else public_name(self.fs.unstrip_protocol(self.root))
