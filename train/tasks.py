@@ -13,7 +13,7 @@ from sentbank.bank.tables import Column, read_columns
 from sentbank.bank.urls import public_name
 from sentbank.train.settings import TrainSettings
 
-_TEXT_NAMES = ("text", "sentence", "content", "review", "comment", "question", "tweet")
+TEXT_NAMES = ("text", "sentence", "content", "review", "comment", "question", "tweet")
 _LABEL_NAMES = ("label", "labels", "class", "category", "target", "sentiment")
 # More rows than this, all labelled differently, suggest a column of ids or measurements.
 _MAX_ONE_SHOT_CLASSES = 50
@@ -63,7 +63,7 @@ def read_examples(
     table = read_columns(
         url,
         [
-            Column("text", "--text-column", text_column, _TEXT_NAMES),
+            Column("text", "--text-column", text_column, TEXT_NAMES),
             Column("label", "--label-column", label_column, _LABEL_NAMES),
         ],
     )

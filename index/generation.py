@@ -1,0 +1,95 @@
+"""What the manifest records about an index."""
+
+import numpy as np
+
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.manifest import Manifest, read_ids
+from sentbank.bank.store import Blob, Record, Store
+from sentbank.index.encoders.load import EncoderFiles
+
+INDEX_FOLDER = "index"
+
+
+class Space(Record):
+    """The encoder and codebook that a generation's shards share. Changing either means encoding everything again."""
+
+    name: str
+    revision: str
+    model: EncoderFiles
+    table: EncoderFiles | None  # A static encoder distilled from the model, which then does the encoding.
+    dimensions: int
+    codebook: Blob
+    lists: int
+    trained_on: int  # The bank's sentences at the time.
+    spares: tuple[Blob, ...]  # Second copies of the table and the codebook, which cannot be made again exactly.
+
+    @property
+    def encoder(self) -> EncoderFiles:
+        return self.table or self.model
+
+    def is_outgrown(self, sentences: int) -> bool:
+        """Four times the size calls for twice the lists. Building anew only then adds little to the total cost."""
+        return sentences >= 4 * self.trained_on
+
+
+class IdRange(Record):
+    """`rows` sentences with `first_id <= id < end_id`."""
+
+    first_id: int
+    end_id: int
+    rows: int
+
+    def among(self, sorted_ids: np.ndarray) -> np.ndarray:
+        """Those of the ids that fall in this range."""
+        return sorted_ids[slice(*np.searchsorted(sorted_ids, [self.first_id, self.end_id]))]
+
+
+class ShardFiles(IdRange):
+    scan: Blob
+    records: Blob
+    block_checksums: Blob
+    text_bytes: int
+
+
+class Plan(Record):
+    """How hard to search for up to `k` neighbours."""
+
+    k: int
+    probes: int
+    candidates: int
+    rescore: bool = False  # Whether to encode again the sentences that are too close to the cut to call.
+
+
+class Tuning(Record):
+    target: float
+    recall: float  # Measured at k=10, with sentences of the bank as queries.
+    plans: tuple[Plan, ...]
+
+
+class Generation(Record):
+    space: Space
+    shards: tuple[ShardFiles, ...]
+    end_id: int  # Sentences from this id on are not indexed yet.
+    tuning: Tuning
+    work: str  # The folder in which the build kept its unfinished work.
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Generation | None":
+        return None if manifest.index is None else cls.model_validate(manifest.index)
+
+    @classmethod
+    def required(cls, store: Store, manifest: Manifest) -> "Generation":
+        if (generation := cls.of(manifest)) is None:
+            raise SentbankError(
+                f"Version {manifest.version} of the bank at {store.url} has no index. "
+                f"Build one with `sentbank index {store.url}`."
+            )
+        return generation
+
+    def unindexed(self, store: Store, manifest: Manifest) -> int:
+        """How many live sentences were appended since the index was built."""
+        rows = sum(part.rows for part in manifest.parts if part.first_id >= self.end_id)
+        if not rows:
+            return 0
+        deleted = read_ids(store, manifest.deletions)
+        return rows - len(IdRange(first_id=self.end_id, end_id=manifest.next_id, rows=rows).among(deleted))

@@ -1,0 +1,3 @@
+from sentbank.cli import main
+
+main()
