@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sentbank.bank.dedup import Resolved, Shuffle, Written, resolve_partition, write_survivors
 from sentbank.bank.progress import progress_bar
@@ -69,7 +70,15 @@ def _run(
     receipt_type: type[Receipt],
     weight: Callable[[Any], int] = lambda unit: 1,
 ) -> list[Receipt]:
+    function = partial(_then_release_memory, function)
     with progress_bar(title, sum(map(weight, units)), measure) as bar:
         return map_resumably(
             workers, store, folder, function, units, receipt_type, on_done=lambda unit, _: bar.update(weight(unit))
         )
+
+
+def _then_release_memory(function: Callable[[Any], Receipt], unit: Any) -> Receipt:
+    """Arrow's allocator keeps what a unit has freed, which makes a long-lived worker grow."""
+    receipt = function(unit)
+    pa.default_memory_pool().release_unused()
+    return receipt

@@ -109,4 +109,4 @@ def _write_run(store: Store, folder: str, tables: list[pa.Table], keys: list[np.
 
 
 def read_run(store: Store, run: Run) -> pa.Table:
-    return pa.ipc.open_stream(store.get(run.sentences)).read_all()
+    return pa.ipc.open_stream(store.get(run.sentences), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()

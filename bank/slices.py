@@ -58,5 +58,8 @@ def read_slices(store: Store, files: Sequence[Sliced], first: int, end: int, dty
                 raise store.damaged(sliced.file)
         return np.frombuffer(data, dtype)
 
-    with ThreadPoolExecutor(1 if store.is_local else _CONCURRENT_REQUESTS) as pool:
+    # Each new thread may get a malloc arena of its own, which keeps what it has freed. A disk needs no threads.
+    if store.is_local:
+        return list(map(read, files))
+    with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
         return list(pool.map(read, files))
