@@ -58,3 +58,14 @@ class TrainResult(Record):
             return f"{self.counts.scored:,} test examples"
         source = "dev examples" if self.split == "dev" else "examples held out of the training file"
         return f"{self.counts.scored:,} {source}, which also tuned the models, so the scores are optimistic"
+
+    def __str__(self) -> str:
+        models = {"baseline": self.baseline, "teacher": self.teacher, "student": self.student}
+        return "\n".join(
+            [
+                f"Scores on {self.scored_on}:",
+                f"{'':<10}{'accuracy':>9}{'macro F1':>10}",
+                *(f"{name:<10}{scores.accuracy:>9.3f}{scores.macro_f1:>10.3f}" for name, scores in models.items()),
+                f"The student is in {self.out}/model, and the report in {self.out}/report.html.",
+            ]
+        )
