@@ -21,6 +21,7 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.parts import SCHEMA, live_sentences
 from sentbank.bank.progress import progress_bar
+from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
 from sentbank.bank.tables import read_lines
 from sentbank.cluster import connect
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from sentbank.retrieve.shards import OpenShards
     from sentbank.train.results import TrainResult
 
+_CLEANING = IngestSettings()
+
 
 def demo(out: Location = "demo-out", *, address: str | None = None) -> TrainResult:
     """The whole job on real sample data. Needs the `demo` extra."""
@@ -54,18 +57,32 @@ def ingest(
     *,
     text_column: str | None = None,
     lines: bool = False,
+    languages: str | Sequence[str] = (),
+    min_bytes: int = _CLEANING.min_bytes,
+    max_chars: int = _CLEANING.max_chars,
+    allow_changed: bool = False,
     address: str | None = None,
     workers: int | None = None,
-    **cleaning: Any,
 ) -> IngestReport:
     """Add the sentences of files, folders or globs. Rerunning resumes; new sources append.
 
-    `cleaning` takes `languages`, `min_bytes`, `max_chars` and `allow_changed`.
+    With `lines`, each line or row is one sentence and is kept whatever its length. A known file whose content or
+    settings have changed is an error, unless `allow_changed`.
     """
     from sentbank.bank.ingest import ingest
 
     with _workers(address, workers) as pool:
-        return ingest(Store(bank), _strings(sources), pool, text_column=text_column, lines=lines, **cleaning)
+        return ingest(
+            Store(bank),
+            _strings(sources),
+            pool,
+            text_column=text_column,
+            lines=lines,
+            languages=_strings(languages),
+            min_bytes=min_bytes,
+            max_chars=max_chars,
+            allow_changed=allow_changed,
+        )
 
 
 def index(

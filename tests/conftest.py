@@ -1,4 +1,5 @@
 import os
+import shutil
 import string
 import tempfile
 
@@ -51,3 +52,19 @@ def tiny_bert(tmp_path_factory):
     BertForMaskedLM(config).save_pretrained(folder)
     BertTokenizer(vocab=vocabulary, model_max_length=128).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def indexed_bank(tmp_path_factory, tiny_bert):
+    """3,000 sentences in three shards. Tests that change a bank use `bank`."""
+    from tests import banks
+
+    folder = tmp_path_factory.mktemp("indexed")
+    banks.add(folder / "bank", folder / "corpus.txt", banks.sentences(3000, seed=0))
+    banks.index(folder / "bank", encoder=f"static:{tiny_bert}", shards=3)
+    return folder / "bank"
+
+
+@pytest.fixture
+def bank(indexed_bank, tmp_path):
+    return shutil.copytree(indexed_bank, tmp_path / "bank")

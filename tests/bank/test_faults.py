@@ -13,11 +13,12 @@ from sentbank.bank.delete import delete
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.ingest import ingest
 from sentbank.bank.manifest import latest_manifest
-from sentbank.bank.store import Store
+from sentbank.bank.store import Store, blobs_in
 from sentbank.bank.verify import verify
 from sentbank.bank.workers import InProcess
 from tests.bank.faults import SURVIVABLE, Fault, inject
-from tests.bank.support import add, rows
+from tests.bank.support import add, rows, sentences, write_jsonl
+from tests.banks import index
 
 
 def test_ingest_survives_failed_writes(any_bank, corpus, small_units):
@@ -35,6 +36,26 @@ def test_ingest_survives_failed_writes(any_bank, corpus, small_units):
         add(store, corpus)
         assert rows(store) == clean, fault
         assert verify(store, InProcess()).ok and not store.sizes("work"), fault
+
+
+def test_index_survives_failed_writes(any_bank, tmp_path, tiny_bert):
+    def build(store):
+        index(store.url, encoder=tiny_bert, shards=2)
+        return latest_manifest(store).index
+
+    source, counter = write_jsonl(tmp_path / "a.jsonl", sentences(150)), Fault("none", at=-1)
+    add(any_bank, source)
+    with inject(counter):
+        clean = build(any_bank)
+    points = random.Random(any_bank.is_local).sample(range(counter.writes), 4 if any_bank.is_local else 2)
+    for kind, at in zip(SURVIVABLE, points, strict=False):
+        store, fault = Store(f"{any_bank.url}-{at}"), Fault(kind, at)
+        add(store, source)
+        with suppress(OSError, SentbankError), inject(fault):
+            build(store)
+        assert fault.struck
+        assert set(blobs_in(build(store))) == set(blobs_in(clean)), fault
+        assert verify(store, InProcess()).ok, fault
 
 
 @pytest.mark.parametrize("kind", SURVIVABLE)
