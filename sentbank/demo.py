@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-import sentbank.api as api
+from sentbank import api
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.store import Store

@@ -107,7 +107,7 @@ def test_retrieval_gives_k_distinct_candidates(searcher, mode, k):
     assert len(set(found["id"].to_pylist())) == len(found) == min(k, 3000)
 
 
-@pytest.mark.parametrize("mode, queries", zip(MODES, [2, 1, 30], strict=True))
+@pytest.mark.parametrize("mode, queries", list(zip(MODES, [2, 1, 30], strict=True)))
 def test_every_query_gets_its_share_of_the_candidates(indexed_bank, searcher, mode, queries):
     found = retrieve_candidates(searcher, QUERIES[:30], LABELS, 600, mode)["id"].to_numpy()
     ids, cosines = banks.exact(indexed_bank, task_embeddings(searcher.encoder, QUERIES[:30], LABELS, mode))

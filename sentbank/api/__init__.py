@@ -1,0 +1,28 @@
+"""The Python twin of every command.
+
+`bank` is a path or an fsspec URL. `address` names a Ray cluster; without it, work that needs Ray starts one in this
+process, on loopback. With `out`, a result is streamed to that file and described by a `Saved`; without, it is returned.
+A mistake raises `SentbankError`. Each function imports its own stage, so that none pays for the others.
+"""
+
+from sentbank.api.models import demo, predict, train
+from sentbank.api.queries import open_bank, retrieve, search
+from sentbank.api.sentences import compact, delete, export, ingest, verify
+from sentbank.api.vectors import encode, index, info
+
+__all__ = [
+    "compact",
+    "delete",
+    "demo",
+    "encode",
+    "export",
+    "index",
+    "info",
+    "ingest",
+    "open_bank",
+    "predict",
+    "retrieve",
+    "search",
+    "train",
+    "verify",
+]

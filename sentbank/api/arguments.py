@@ -1,0 +1,36 @@
+"""Turning the arguments that several functions share into what the stages take."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sentbank.cluster import connect
+from sentbank.outputs import Location
+
+if TYPE_CHECKING:
+    from sentbank.bank.actors import RayWorkers
+    from sentbank.retrieve.shards import OpenShards
+
+
+def strings(values: Location | Sequence[Location]) -> list[str]:
+    return [os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values)]
+
+
+def worker_pool(address: str | None, limit: int | None) -> RayWorkers:
+    from sentbank.bank.actors import RayWorkers
+
+    return RayWorkers(partial(connect, address), limit)
+
+
+def shard_opener(address: str | None, workers: int | None) -> OpenShards:
+    """On one machine FAISS's own threads beat actors, and starting Ray takes longer than most searches."""
+    if workers is None and not (address or os.environ.get("RAY_ADDRESS")):
+        from sentbank.retrieve.shards import in_process
+
+        return in_process
+    from sentbank.retrieve.actors import on_actors
+
+    return partial(on_actors, partial(connect, address), workers)

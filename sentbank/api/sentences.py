@@ -1,0 +1,113 @@
+"""The functions that write, read and look after a bank's sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from sentbank.api.arguments import strings, worker_pool
+from sentbank.bank.manifest import open_manifest
+from sentbank.bank.parts import SCHEMA, live_sentences
+from sentbank.bank.progress import progress_bar
+from sentbank.bank.settings import IngestSettings
+from sentbank.bank.store import Store
+from sentbank.index.generation import Generation
+from sentbank.outputs import Location, Saved, check_output, deliver_tables
+
+if TYPE_CHECKING:
+    from sentbank.bank.compact import CompactReport
+    from sentbank.bank.delete import DeleteReport
+    from sentbank.bank.ingest import IngestReport
+    from sentbank.bank.verify import VerifyReport
+
+_CLEANING = IngestSettings()
+
+
+def ingest(
+    bank: Location,
+    sources: Location | Sequence[Location],
+    *,
+    text_column: str | None = None,
+    lines: bool = False,
+    languages: str | Sequence[str] = (),
+    min_bytes: int = _CLEANING.min_bytes,
+    max_chars: int = _CLEANING.max_chars,
+    allow_changed: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+) -> IngestReport:
+    """Add the sentences of files, folders or globs. Rerunning resumes; new sources append.
+
+    With `lines`, each line or row is one sentence and is kept whatever its length. A known file whose content or
+    settings have changed is an error, unless `allow_changed`.
+    """
+    from sentbank.bank.ingest import ingest
+
+    with worker_pool(address, workers) as pool:
+        return ingest(
+            Store(bank),
+            strings(sources),
+            pool,
+            text_column=text_column,
+            lines=lines,
+            languages=strings(languages),
+            min_bytes=min_bytes,
+            max_chars=max_chars,
+            allow_changed=allow_changed,
+        )
+
+
+def export(bank: Location, *, out: Location | None = None, version: int | None = None) -> pa.Table | Saved:
+    """Every live sentence in id order: `id`, `text`, `source` and `url`."""
+    check_output(out, ".parquet", bank)
+    store = Store(bank)
+    manifest = open_manifest(store, version)
+
+    def tables() -> Iterator[pa.Table]:
+        with progress_bar("Exporting", manifest.sentences, "sentences") as bar:
+            for table in live_sentences(store, manifest):
+                yield table
+                bar.update(len(table))
+
+    return deliver_tables(tables(), SCHEMA, out)
+
+
+def delete(
+    bank: Location,
+    *,
+    ids: Sequence[int] = (),
+    sources: Location | Sequence[Location] = (),
+    urls: str | Sequence[str] = (),
+    address: str | None = None,
+) -> DeleteReport:
+    """Hide sentences from every result of every version, by id, by source file or by URL pattern."""
+    from sentbank.bank.delete import delete
+
+    with worker_pool(address, None) as pool:
+        return delete(Store(bank), pool, ids=ids, sources=strings(sources), url_patterns=strings(urls))
+
+
+def compact(bank: Location, *, thorough: bool = False, address: str | None = None) -> CompactReport:
+    """Remove deleted sentences and orphaned files from storage. With `thorough`, also every earlier version."""
+    from sentbank.bank.compact import compact
+    from sentbank.index.build import without_deleted
+
+    store = Store(bank)
+    with worker_pool(address, None) as pool:
+        return compact(store, pool, partial(without_deleted, store, pool), thorough=thorough)
+
+
+def verify(bank: Location, *, address: str | None = None) -> VerifyReport:
+    """Check every checksum and count, and that sampled sentences of every shard find themselves."""
+    from sentbank.bank.verify import verify
+    from sentbank.retrieve.checks import check_index
+
+    store = Store(bank)
+    with worker_pool(address, None) as pool:
+        report = verify(store, pool)
+    if report.ok and (generation := Generation.of(manifest := open_manifest(store, report.version))):
+        return report.model_copy(update={"damaged": tuple(check_index(store, manifest, generation))})
+    return report

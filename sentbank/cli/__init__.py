@@ -1,0 +1,40 @@
+"""The command line. Each command hands its options to its twin in `sentbank.api`, which is imported only then."""
+
+import sys
+
+import typer
+
+from sentbank.bank.errors import SentbankError
+from sentbank.cli import models, queries, sentences, vectors
+
+app = typer.Typer(
+    help="Turn a corpus into a searchable bank of sentences, and a few labels plus that bank into a better model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for command in (
+    models.demo,
+    sentences.ingest,
+    vectors.index,
+    queries.search,
+    queries.retrieve,
+    models.train,
+    models.predict,
+    vectors.encode,
+    sentences.export,
+    vectors.info,
+    sentences.delete,
+    sentences.compact,
+    sentences.verify,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (SentbankError, OSError) as error:
+        sys.exit(f"error: {error}")
