@@ -1,15 +1,23 @@
-"""Timing a module as a process of its own."""
+"""Timing a module as a process of its own, and recording results."""
 
+import json
+import os
+import platform
 import subprocess
 import sys
 import time
-
-from benchmarks.ingest_measure import save
-
-__all__ = ["save", "timed"]
+from pathlib import Path
 
 
 def timed(module: str, *arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
     return round(time.perf_counter() - start, 2)
+
+
+def save(name: str, results: dict[str, object]) -> None:
+    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    processor = models[0].partition(": ")[2] if models else platform.machine()
+    text = json.dumps({"hardware": f"{os.cpu_count()} threads of {processor}", **results}, indent=2)
+    (Path(__file__).parent / "results" / f"{name}.json").write_text(text + "\n")
+    print(text)

@@ -9,7 +9,7 @@ import json
 import time
 from pathlib import Path
 
-from benchmarks.ingest_measure import save
+from benchmarks.measure import save
 
 RESULTS = Path(__file__).parent / "results" / "training.json"
 

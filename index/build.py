@@ -20,7 +20,8 @@ from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import announce_time
 from sentbank.index.generation import Generation, ShardFiles, Space, Tuning
 from sentbank.index.sharding import MAX_SHARDS, shard_ranges
-from sentbank.index.space import Wanted, make_space, mend_space
+from sentbank.index.space import make_space, mend_space
+from sentbank.index.wanted import Wanted
 
 DEFAULT_RECALL = 0.9
 _MAX_RECALL = 0.99

@@ -4,7 +4,6 @@ import io
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -23,37 +22,11 @@ from sentbank.index.codebook import Codebook, list_count, sample_size
 from sentbank.index.encoders.base import EncoderSpec
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
-from sentbank.index.encoders.prepare import EncoderName, prepare_model
 from sentbank.index.estimate import announce_time
 from sentbank.index.generation import INDEX_FOLDER, Space
+from sentbank.index.wanted import Wanted
 
 _SPARES_FOLDER = f"{INDEX_FOLDER}/spares"
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The encoder to index with. `model` is a local encoder folder."""
-
-    name: EncoderName
-    revision: str
-    model: Path
-
-    @classmethod
-    def named(cls, encoder: str) -> "Wanted":
-        name = EncoderName.parse(encoder)
-        model, revision = prepare_model(name.model)
-        if name.static:
-            vocabulary(model)  # Refuses a model that cannot be distilled.
-        return cls(name, revision, model)
-
-    @classmethod
-    def as_before(cls, store: Store, space: Space) -> "Wanted":
-        """The very model that the bank holds, whatever has become of its name since."""
-        name = EncoderName(space.name.removeprefix("static:"), static=space.table is not None)
-        return cls(name, space.revision, fetch_encoder(store, space.model))
-
-    def matches(self, space: Space) -> bool:
-        return (self.revision, self.name.static) == (space.revision, space.table is not None)
 
 
 class _Vectors(Record):

@@ -1,0 +1,36 @@
+"""Which encoder a build is to use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sentbank.bank.store import Store
+from sentbank.index.encoders.distill import vocabulary
+from sentbank.index.encoders.load import fetch_encoder
+from sentbank.index.encoders.prepare import EncoderName, prepare_model
+from sentbank.index.generation import Space
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The encoder to index with. `model` is a local encoder folder."""
+
+    name: EncoderName
+    revision: str
+    model: Path
+
+    @classmethod
+    def named(cls, encoder: str) -> "Wanted":
+        name = EncoderName.parse(encoder)
+        model, revision = prepare_model(name.model)
+        if name.static:
+            vocabulary(model)  # Refuses a model that cannot be distilled.
+        return cls(name, revision, model)
+
+    @classmethod
+    def as_before(cls, store: Store, space: Space) -> "Wanted":
+        """The very model that the bank holds, whatever has become of its name since."""
+        name = EncoderName(space.name.removeprefix("static:"), static=space.table is not None)
+        return cls(name, space.revision, fetch_encoder(store, space.model))
+
+    def matches(self, space: Space) -> bool:
+        return (self.revision, self.name.static) == (space.revision, space.table is not None)
