@@ -7,10 +7,10 @@ from tokenizers import Tokenizer
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
-from sentbank.index.encoders.base import GRAPH_FILE, MODEL_FOLDER, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.int8 import Int8Encoder
 from sentbank.index.encoders.int8_graph import int8_graph
-from sentbank.index.encoders.reference import ReferenceEncoder, load_model
+from sentbank.index.encoders.reference import load_model
+from sentbank.index.encoders.spec import GRAPH_FILE, MODEL_FOLDER, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import BatchTokenizer
 
 _LEAST_MEAN_COSINE = 0.99
@@ -63,8 +63,8 @@ def _add_int8_graph(model: Any, spec: EncoderSpec, folder: Path) -> bool:
         return False
     (folder / GRAPH_FILE).write_bytes(graph)
     spec.model_copy(update={"kind": "int8", "max_tokens": model.max_seq_length}).write(folder)
-    fast, reference = Int8Encoder(folder), ReferenceEncoder(spec, model)
-    cosine = (fast.encode(_CHECK_SENTENCES) * reference.encode(_CHECK_SENTENCES)).sum(axis=1).mean()
+    expected = model.encode(_CHECK_SENTENCES, prompt=spec.document_prompt, normalize_embeddings=True)
+    cosine = (Int8Encoder(folder).encode(_CHECK_SENTENCES) * expected).sum(axis=1).mean()
     if cosine >= _LEAST_MEAN_COSINE:
         return True
     notice(f"In int8 this model keeps a cosine of only {cosine:.3f} to its own vectors, so it will run in float32.")

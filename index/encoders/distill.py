@@ -12,8 +12,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from sentbank.bank.errors import SentbankError
-from sentbank.index.encoders.base import TABLE_FILE, TOKENIZER_FILE, EncoderSpec, Texts, text_array
+from sentbank.index.encoders.inputs import Texts, text_array
 from sentbank.index.encoders.load import cached_encoder, load_encoder
+from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.static import token_counts
 from sentbank.index.encoders.tokens import BatchTokenizer
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.store import Blob, Store, atomic_file, file_checksum, fingerprint
-from sentbank.index.encoders.base import MODEL_FOLDER, Encoder, EncoderSpec
+from sentbank.index.encoders.base import Encoder
+from sentbank.index.encoders.inputs import Preparer
+from sentbank.index.encoders.spec import MODEL_FOLDER, EncoderSpec
 
 # An encoder folder as a bank holds it, by each file's path within the folder.
 EncoderFiles = dict[str, Blob]
@@ -29,7 +31,13 @@ def load_encoder(folder: Path, gpu: bool = False) -> Encoder:
         return Int8Encoder(folder)
     from sentbank.index.encoders.reference import ReferenceEncoder, load_model
 
-    return ReferenceEncoder(spec, load_model(folder / MODEL_FOLDER, "cuda" if gpu else "cpu"))
+    return ReferenceEncoder(folder, load_model(folder / MODEL_FOLDER, "cuda" if gpu else "cpu"))
+
+
+@lru_cache(maxsize=2)
+def load_preparer(folder: Path) -> Preparer:
+    """The `prepare` of the folder's encoder, for a worker that feeds another. It loads neither the model nor torch."""
+    return Preparer(folder)
 
 
 def has_cuda() -> bool:

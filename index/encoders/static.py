@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
-from sentbank.index.encoders.base import TABLE_FILE, TOKENIZER_FILE, Encoder, EncoderSpec
-from sentbank.index.encoders.tokens import BatchTokenizer, Tokens
+from sentbank.index.encoders.base import Encoder
+from sentbank.index.encoders.spec import TABLE_FILE
+from sentbank.index.encoders.tokens import Tokens
 
 
 def token_counts(tokens: Tokens, table_rows: int) -> sparse.csr_array:
@@ -19,9 +19,9 @@ def token_counts(tokens: Tokens, table_rows: int) -> sparse.csr_array:
 
 class StaticEncoder(Encoder):
     def __init__(self, folder: Path) -> None:
-        super().__init__(EncoderSpec.read(folder))
-        self._tokenize = BatchTokenizer(folder / TOKENIZER_FILE)
+        super().__init__(folder)
+        self.batch_rows = 32_768
         self._table = np.load(folder / TABLE_FILE).astype(np.float32)
 
-    def _embed(self, texts: pa.LargeStringArray, prompt: str) -> np.ndarray:
-        return np.asarray(token_counts(self._tokenize(texts), len(self._table)) @ self._table)
+    def _embed(self, prepared: Tokens) -> np.ndarray:
+        return np.asarray(token_counts(prepared, len(self._table)) @ self._table)

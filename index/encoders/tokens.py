@@ -17,10 +17,39 @@ _CACHED_WORDS_PER_SENTENCE = 200
 
 @dataclass(frozen=True)
 class Tokens:
-    """Sentence i is `ids[offsets[i]:offsets[i + 1]]`, whole and without special tokens."""
+    """Sentence i is `ids[offsets[i]:offsets[i + 1]]`."""
 
     ids: np.ndarray
     offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def take(self, rows: np.ndarray) -> "Tokens":
+        return self._gather(self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows])
+
+    def truncated(self, length: int) -> "Tokens":
+        lengths = self.lengths
+        return self._gather(self.offsets[:-1], lengths.clip(max=length)) if (lengths > length).any() else self
+
+    def between(self, before: list[int], after: list[int]) -> "Tokens":
+        """Each sentence with these ids around it."""
+        if not before and not after:
+            return self
+        offsets = self.offsets + (len(before) + len(after)) * np.arange(len(self.offsets))
+        places = np.hstack([offsets[:-1, None] + np.arange(len(before)), offsets[1:, None] + np.arange(-len(after), 0)])
+        ids, is_content = np.empty(offsets[-1], np.int32), np.ones(offsets[-1], bool)
+        ids[places], is_content[places] = before + after, False
+        ids[is_content] = self.ids
+        return Tokens(ids, offsets)
+
+    def _gather(self, starts: np.ndarray, lengths: np.ndarray) -> "Tokens":
+        offsets = np.append(0, lengths.cumsum())
+        return Tokens(self.ids[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
 
 
 class BatchTokenizer:

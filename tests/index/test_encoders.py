@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -11,10 +12,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import AutoModel, AutoTokenizer, DistilBertConfig, PreTrainedTokenizerFast, RobertaConfig
 
 from sentbank.bank.errors import SentbankError
-from sentbank.index.encoders.base import TOKENIZER_FILE, text_array
 from sentbank.index.encoders.distill import vocabulary, write_static
-from sentbank.index.encoders.load import load_encoder
+from sentbank.index.encoders.inputs import text_array
+from sentbank.index.encoders.load import load_encoder, load_preparer
 from sentbank.index.encoders.prepare import DEFAULT_MODEL, named_encoder, prepare_model
+from sentbank.index.encoders.spec import TOKENIZER_FILE
 from sentbank.index.encoders.tokens import BatchTokenizer
 from tests import banks
 
@@ -58,6 +60,17 @@ def test_pooling_matches_the_reference(saved_model, pooling, kind):
     edit(saved_model / "1_Pooling/config.json", pooling_mode=pooling)
     assert named_encoder(str(saved_model)).spec.kind == kind
     assert cosines(saved_model).min() > 0.999
+
+
+@pytest.mark.parametrize("pooling", ["mean", "weightedmean"])
+def test_texts_can_be_prepared_in_another_process(saved_model, pooling):
+    edit(saved_model / "1_Pooling/config.json", pooling_mode=pooling)
+    folder, _ = prepare_model(str(saved_model))
+    encoder = load_encoder(folder)
+    for texts in (TEXTS, []):
+        prepared = pickle.loads(pickle.dumps(load_preparer(folder)(text_array(["left out", *texts])[1:])))
+        assert len(prepared) == len(texts)
+        np.testing.assert_array_equal(encoder.encode_prepared(prepared), encoder.encode(texts))
 
 
 def test_prompts_match_the_reference(saved_model):
