@@ -127,7 +127,9 @@ class _Build:
         ranges = [(shard.first_id, shard.end_id) for shard in old if shard not in sound] + [(indexed, manifest.next_id)]
         codes = self._encode(folder, space, ranges, announce=kept is not None)
         appended = [unit for unit in codes if unit.first_id >= indexed and unit.rows]
-        shards = self._assemble(folder, space, shard_ranges(old, appended, space.lists, shard_count), codes, sound)
+        shards = self._assemble(
+            folder, space, shard_ranges(old, appended, space.layout.shard_rows, shard_count), codes, sound
+        )
 
         if kept and (shards, target, manifest.next_id) == (kept.shards, kept.tuning.target, kept.end_id):
             generation = kept
@@ -189,7 +191,7 @@ class _Build:
         total = sum(unit.likely_rows for unit in units)
         if announce:
             announce_time(
-                self.store, self.workers, self.manifest, space.model, space.lists, total, static=bool(space.table)
+                self.store, self.workers, self.manifest, space.model, space.layout, total, static=bool(space.table)
             )
         with progress_bar("Encoding", total, "sentences") as bar:
             return map_resumably(

@@ -12,9 +12,10 @@ from sentbank.bank.parts import sample_sentences
 from sentbank.bank.progress import notice
 from sentbank.bank.store import Store
 from sentbank.bank.workers import Workers
-from sentbank.index.codebook import Codebook, sample_size
+from sentbank.index.codebook import Codebook
 from sentbank.index.encoders.distill import sentences_to_fit
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder
+from sentbank.index.layout import Layout, sample_size
 
 _SHORT_BUILD = 10_000
 _TRIAL_SECONDS = 0.2
@@ -23,17 +24,24 @@ _OTHER_WORK = 1.5
 
 
 def announce_time(
-    store: Store, workers: Workers, manifest: Manifest, model: EncoderFiles, lists: int, sentences: int, *, static: bool
+    store: Store,
+    workers: Workers,
+    manifest: Manifest,
+    model: EncoderFiles,
+    layout: Layout,
+    sentences: int,
+    *,
+    static: bool,
 ) -> None:
     """Print the expected time to index `sentences`, unless they are few."""
     if sentences < _SHORT_BUILD:
         return
     few_parts = manifest.model_copy(update={"parts": manifest.parts[:: -(-len(manifest.parts) // 4)]})
     texts = sample_sentences(store, few_parts, 8192, seed=2)["text"].to_pylist()
-    [(_, (by_model, to_code))] = workers.map(partial(_trial, store, model, lists), [texts], gpu=True)
+    [(_, (by_model, to_code))] = workers.map(partial(_trial, store, model, layout), [texts], gpu=True)
     through_model = 0 if static else sentences
     if sentences >= manifest.sentences:
-        through_model += sentences_to_fit(sentences) if static else sample_size(sentences)
+        through_model += sentences_to_fit(sentences) if static else sample_size(layout, sentences)
     width = workers.width(gpu=True)
     seconds = (through_model * by_model + sentences * to_code * (1 + _OTHER_WORK)) / width
     notice(
@@ -42,10 +50,10 @@ def announce_time(
     )
 
 
-def _trial(store: Store, model: EncoderFiles, lists: int, texts: list[str]) -> tuple[float, float]:
+def _trial(store: Store, model: EncoderFiles, layout: Layout, texts: list[str]) -> tuple[float, float]:
     """Seconds a sentence: through the model, and from vector to codes."""
     encoder = bank_encoder(store, model, gpu=True)
-    codebook = Codebook.blank(encoder.spec.dimensions, lists)
+    codebook = Codebook.random(encoder.spec.dimensions, layout)
     vectors = np.random.default_rng(0).standard_normal((len(texts), encoder.spec.dimensions), np.float32)
     return (
         _seconds_each(lambda count: encoder.encode(texts[:count]), len(texts)),

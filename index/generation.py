@@ -6,6 +6,7 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import Manifest, read_ids
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.index.encoders.load import EncoderFiles
+from sentbank.index.layout import Layout, Sizing
 
 INDEX_FOLDER = "index"
 
@@ -15,11 +16,13 @@ class Space(Record):
 
     name: str
     revision: str
-    model: EncoderFiles
+    model: EncoderFiles  # Empty if the user gave vectors and did not name their encoder.
     table: EncoderFiles | None  # A static encoder distilled from the model, which then does the encoding.
+    vectors: str | None  # The fingerprint of the user's own vectors, if the index was built from those.
     dimensions: int
     codebook: Blob
-    lists: int
+    layout: Layout
+    sizing: Sizing
     trained_on: int  # The bank's sentences at the time.
     spares: tuple[Blob, ...]  # Second copies of the table and the codebook, which cannot be made again exactly.
 
@@ -27,9 +30,14 @@ class Space(Record):
     def encoder(self) -> EncoderFiles:
         return self.table or self.model
 
+    @property
+    def lists(self) -> int:
+        return self.layout.lists
+
     def is_outgrown(self, sentences: int) -> bool:
         """Four times the size calls for twice the lists. Building anew only then adds little to the total cost."""
-        return sentences >= 4 * self.trained_on
+        budget = self.sizing.memory_bytes
+        return sentences >= 4 * self.trained_on or (budget is not None and self.layout.memory_bytes(sentences) > budget)
 
 
 class IdRange(Record):

@@ -11,7 +11,7 @@ MAX_SHARDS = 4096
 
 
 def shard_ranges(
-    old: Sequence[IdRange], new: Sequence[IdRange], lists: int, count: int | None
+    old: Sequence[IdRange], new: Sequence[IdRange], shard_rows: int, count: int | None
 ) -> list[tuple[int, int]]:
     """The `(first_id, end_id)` of each shard, given the present shards and newly encoded sentences after them.
 
@@ -19,12 +19,10 @@ def shard_ranges(
     """
     if count is not None and (new or count != len(old)):
         return _even_ranges([*old, *new], count)
-    # Every shard repeats the centroids and pads every list, which long lists make negligible.
-    full = max(1 << 20, 512 * lists)
-    if new and old and old[-1].rows < full // 2:
+    if new and old and old[-1].rows < shard_rows // 2:
         old, new = old[:-1], [old[-1], *new]
     kept = [(shard.first_id, shard.end_id) for shard in old]
-    return kept + _even_ranges(new, -(-sum(piece.rows for piece in new) // full))
+    return kept + _even_ranges(new, -(-sum(piece.rows for piece in new) // shard_rows))
 
 
 def _even_ranges(pieces: Sequence[IdRange], count: int) -> list[tuple[int, int]]:

@@ -18,12 +18,13 @@ from sentbank.bank.parts import sample_sentences
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
 from sentbank.bank.workers import Workers, map_resumably
-from sentbank.index.codebook import Codebook, list_count, sample_size
+from sentbank.index.codebook import Codebook
 from sentbank.index.encoders.base import EncoderSpec
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
 from sentbank.index.estimate import announce_time
 from sentbank.index.generation import INDEX_FOLDER, Space
+from sentbank.index.layout import Layout, Sizing, sample_size
 from sentbank.index.wanted import Wanted
 
 _SPARES_FOLDER = f"{INDEX_FOLDER}/spares"
@@ -37,8 +38,8 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, wa
     """The samples' vectors are kept under `work`, so that a rerun resumes."""
     name, model = wanted.name, wanted.model
     model_files = store_encoder(store, INDEX_FOLDER, model)
-    lists = list_count(manifest.sentences)
-    announce_time(store, workers, manifest, model_files, lists, manifest.sentences, static=name.static)
+    layout = Sizing().layout(EncoderSpec.read(model).dimensions, manifest.sentences)
+    announce_time(store, workers, manifest, model_files, layout, manifest.sentences, static=name.static)
     table = None
     if name.static:
         sample = sample_sentences(store, manifest, sentences_to_fit(manifest.sentences), seed=0)["text"]
@@ -46,10 +47,10 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, wa
         vectors = _encode(store, workers, work, "Distilling", model_files, texts, batch_rows=1024)
         [(_, table)] = workers.map(partial(_fit_table, store, model_files, sample), [vectors], gpu=True)
 
-    sample = sample_sentences(store, manifest, sample_size(manifest.sentences), seed=1)["text"]
+    sample = sample_sentences(store, manifest, sample_size(layout, manifest.sentences), seed=1)["text"]
     batch_rows = 16_384 if table else int(np.clip(len(sample) // 64, 256, 16_384))
     vectors = _encode(store, workers, work, "Sampling", table or model_files, sample, batch_rows)
-    [(_, codebook)] = workers.map(partial(_train_codebook, store, lists), [vectors], gpu=True)
+    [(_, codebook)] = workers.map(partial(_train_codebook, store, layout), [vectors], gpu=True)
     irreplaceable = [codebook, *(table or {}).values()]
     return Space(
         name=str(name),
@@ -58,7 +59,9 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, wa
         table=table,
         dimensions=EncoderSpec.read(model).dimensions,
         codebook=codebook,
-        lists=lists,
+        layout=layout,
+        sizing=Sizing(),
+        vectors=None,
         trained_on=manifest.sentences,
         spares=tuple(store.put(_SPARES_FOLDER, Path(blob.path).suffix, store.get(blob)) for blob in irreplaceable),
     )
@@ -111,7 +114,7 @@ def _fit_table(store: Store, model: EncoderFiles, texts: pa.ChunkedArray, vector
         return store_encoder(store, INDEX_FOLDER, Path(folder))
 
 
-def _train_codebook(store: Store, lists: int, vectors: Sequence[_Vectors]) -> Blob:
+def _train_codebook(store: Store, layout: Layout, vectors: Sequence[_Vectors]) -> Blob:
     # The other workers are waiting for this one, so it takes their cores.
     with threadpool_limits(os.cpu_count()):
-        return store.put(INDEX_FOLDER, ".codebook", Codebook.train(_read(store, vectors), lists).to_bytes())
+        return store.put(INDEX_FOLDER, ".codebook", Codebook.train(_read(store, vectors), layout).to_bytes())
