@@ -129,7 +129,7 @@ def _padded(vectors: np.ndarray, count: int) -> np.ndarray:
     blur = max(float(vectors.std(axis=0).mean()), 1e-3) / 2
     copies = rng.choice(vectors, count - len(vectors))
     # A handful of vectors says little of where later ones will lie, so some copies are all blur.
-    copies[: int(len(copies) / (1 + len(vectors) ** 0.5))] = 0
+    copies[: len(copies) // (2 * len(vectors) ** 2)] = 0
     copies += blur * rng.standard_normal(copies.shape, np.float32)
     return np.vstack([vectors, copies / np.linalg.norm(copies, axis=1, keepdims=True)])
 

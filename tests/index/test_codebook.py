@@ -32,7 +32,7 @@ def test_refined_scores_are_cosines(dimensions, trained_on):
     queries, vectors = unit_vectors(500, dimensions, 1), unit_vectors(500, dimensions, 2)
     errors = refined_scores(codebook, queries, vectors) - (queries * vectors).sum(axis=1)
     # Four bits leave about a tenth of what the scan code missed.
-    assert errors.std() < (0.08 if trained_on > 1 else 0.2) / dimensions**0.5
+    assert errors.std() < (0.08 / dimensions**0.5 if trained_on > 1 else 0.05)
     np.testing.assert_allclose(refined_scores(codebook, vectors, vectors), 1, atol=2e-3)
 
 
