@@ -7,6 +7,8 @@ is fetched a block at a time into a sparse temporary file.
 import mmap
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +28,6 @@ def block_checksums(file: Path) -> bytes:
 
 
 class BlockFile:
-    """Call `require` on a range before reading it from `data`."""
-
     def __init__(self, store: Store, blob: Blob, checksums: Blob) -> None:
         self._store, self._blob = store, blob
         self._checksums = store.get(checksums)
@@ -48,7 +48,13 @@ class BlockFile:
         if hasattr(self, "_file"):
             self._file.close()
 
-    def require(self, starts: np.ndarray | int, stops: np.ndarray | int) -> None:
+    @contextmanager
+    def reading(self, starts: np.ndarray | int, stops: np.ndarray | int) -> Iterator[np.ndarray]:
+        """The file's bytes, of which these ranges may be read until the block ends."""
+        self._require(starts, stops)
+        yield self.data
+
+    def _require(self, starts: np.ndarray | int, stops: np.ndarray | int) -> None:
         first = np.atleast_1d(starts) // _BLOCK_BYTES
         last = (np.atleast_1d(stops) - 1) // _BLOCK_BYTES
         spans = (last - first + 1).clip(min=0)

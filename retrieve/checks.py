@@ -10,6 +10,7 @@ from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Store
 from sentbank.bank.verify import Damage
 from sentbank.index.generation import Generation
+from sentbank.index.restriction import Restriction
 from sentbank.index.shard import Shard
 from sentbank.retrieve.neighbours import Neighbours
 from sentbank.retrieve.shards import in_process
@@ -28,10 +29,12 @@ def check_index(store: Store, manifest: Manifest, generation: Generation) -> lis
     with progress_bar("Checking shards", len(generation.shards), "shards") as bar:
         for files in generation.shards:
             with in_process(store, space.codebook, [files]) as shard:
-                live += shard.call(Shard.live_rows, {0: (files.among(deleted),)})[0]
+                neighbours = Neighbours(store, space, [files], shard, Restriction(deleted))
+                live += round(neighbours.matching)
                 rows = np.random.default_rng(0).choice(files.rows, min(_SAMPLE, files.rows), replace=False)
                 sample = without_ids(shard.call(Shard.fetch, {0: (rows,)})[0], deleted)
-                found = _find_themselves(Neighbours(store, space, [files], shard, deleted), generation, sample)
+                # A bank that was indexed from vectors cannot encode its sentences to ask for them.
+                found = _find_themselves(neighbours, generation, sample) if space.encoder else len(sample)
             if found < _LEAST_FOUND * len(sample):
                 problem = f"finds only {found} of {len(sample)} of its own sentences"
                 damaged.append(Damage(path=files.scan.path, problem=problem, fix=_FIX))

@@ -4,17 +4,19 @@ Each step asks a shard only about what survived the merge before it, so traffic 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
 from sentbank.index.codebook import load_codebook
 from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.load import bank_encoder
 from sentbank.index.generation import Plan, ShardFiles, Space
+from sentbank.index.restriction import Restriction
 from sentbank.index.shard import Probes, Shard
 from sentbank.retrieve.shards import Shards
 
@@ -36,17 +38,33 @@ _DOUBT = 4
 
 @dataclass
 class Neighbours:
-    """Searches one set of shards. `deleted` is sorted."""
+    """Searches one set of shards."""
 
     store: Store
     space: Space
     files: Sequence[ShardFiles]
     shards: Shards
-    deleted: np.ndarray
+    restriction: Restriction
 
     @cached_property
     def encoder(self) -> Encoder:
+        if not self.space.encoder:
+            raise SentbankError(
+                f"The bank at {self.store.url} was indexed from vectors and has no encoder for text. Search by vector."
+            )
         return bank_encoder(self.store, self.space.encoder, gpu=True)
+
+    @cached_property
+    def restrictions(self) -> list[Restriction]:
+        """Each shard is told only of its own deletions."""
+        return [replace(self.restriction, deleted=files.among(self.restriction.deleted)) for files in self.files]
+
+    @cached_property
+    def matching(self) -> float:
+        """How many sentences are allowed. With languages, this is an estimate."""
+        if self.restriction == Restriction():
+            return self.rows
+        return sum(self.shards.call(Shard.count, dict(enumerate(zip(self.restrictions)))).values())
 
     @property
     def rows(self) -> int:
@@ -101,7 +119,7 @@ class Neighbours:
 
     def _scan(self, probes: Probes, count: int) -> np.ndarray:
         """Each query's best `count` hits by rough score, over all shards."""
-        deleted = [files.among(self.deleted) for files in self.files]
+        deleted = self.restrictions
         quota = min(count, max(_LEAST_QUOTA, 2 * count // len(self.files)))
         asked = {number: (probes, min(quota, files.rows), deleted[number]) for number, files in enumerate(self.files)}
         answers = self.shards.call(Shard.scan, asked)

@@ -12,22 +12,23 @@ _BATCH_SCORES = 1 << 21
 _MAX_BATCH = 4096
 
 
-def choose_plan(space: Space, tuning: Tuning, k: int, *, means: bool = False) -> Plan:
+def choose_plan(space: Space, tuning: Tuning, k: int, *, means: bool = False, share: float = 1) -> Plan:
     """Probe the lists that tuning found enough, or scan every list.
 
     A mean of many sentences lies far from every centroid and its neighbours are scattered, as those of any query are
-    when k is large. Probing would miss most of them without a sign, so both get the wide scan.
+    when k is large. Probing would miss most of them without a sign, so both get the wide scan. A filter that lets
+    through a `share` of the sentences gets as many more lists as it takes to hold the same number of them.
     """
     tuned = next((plan for plan in tuning.plans if plan.k >= k), None)
     if tuned and not means:
-        return tuned
+        return tuned.model_copy(update={"probes": min(space.lists, round(tuned.probes / max(share, 1e-9)))})
     widest = tuning.plans[-1]
     per_result = max(_WIDE_CANDIDATES_PER_RESULT, widest.candidates / widest.k)
     return Plan(
         k=k,
         probes=space.lists,
         candidates=max(math.ceil(per_result * k), widest.candidates),
-        rescore=tuning.target > _HIGH_RECALL or bool(tuned and tuned.rescore),
+        rescore=bool(space.encoder) and (tuning.target > _HIGH_RECALL or bool(tuned and tuned.rescore)),
     )
 
 

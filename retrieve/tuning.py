@@ -15,6 +15,7 @@ from sentbank.bank.parts import deleted_ids, sample_sentences
 from sentbank.bank.progress import notice, progress_bar
 from sentbank.bank.store import Store
 from sentbank.index.generation import Plan, ShardFiles, Space, Tuning
+from sentbank.index.restriction import Restriction
 from sentbank.retrieve.neighbours import Neighbours
 from sentbank.retrieve.shards import OpenShards
 
@@ -29,16 +30,26 @@ _MOST_FOR_CODING = 0.8
 
 
 def tune(
-    open_shards: OpenShards, store: Store, manifest: Manifest, space: Space, files: Sequence[ShardFiles], target: float
+    open_shards: OpenShards,
+    store: Store,
+    manifest: Manifest,
+    space: Space,
+    files: Sequence[ShardFiles],
+    target: float,
+    *,
+    queries: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Tuning:
-    sample = sample_sentences(store, manifest, _LEVELS[0][1], seed=3)
+    """`queries` are the ids and unit vectors of some sentences of the bank, in random order, if it has no encoder."""
     allowed_misses = (1 - target) * _SPENT_MISSES
     with open_shards(store, space.codebook, files) as shards, progress_bar("Tuning", len(_LEVELS), "plans") as bar:
-        neighbours = Neighbours(store, space, files, shards, deleted_ids(store))
-        ids, vectors = sample["id"].to_numpy(), neighbours.encoder.encode(sample["text"], as_query=True)
-        trials = [_Trial(neighbours, ids[:queries], vectors[:queries], k) for k, queries in _LEVELS]
+        neighbours = Neighbours(store, space, files, shards, Restriction(deleted_ids(store)))
+        if queries is None:
+            sample = sample_sentences(store, manifest, _LEVELS[0][1], seed=3)
+            queries = sample["id"].to_numpy(), neighbours.encoder.encode(sample["text"], as_query=True)
+        ids, vectors = queries
+        trials = [_Trial(neighbours, ids[:count], vectors[:count], k) for k, count in _LEVELS]
         first = trials[0]
-        truth = first.found(first.deepest.model_copy(update={"rescore": True}))
+        truth = first.found(first.deepest.model_copy(update={"rescore": bool(space.encoder)}))
         # What the codes lose is no greater at larger k, so this figure stands for every level.
         coding_misses = _misses(truth, first.found(first.deepest))
         rescore = coding_misses > allowed_misses * _MOST_FOR_CODING

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sentbank.bank.errors import SentbankError
 from sentbank.cluster import connect
 from sentbank.outputs import Location
 
@@ -25,12 +26,15 @@ def worker_pool(address: str | None, limit: int | None) -> RayWorkers:
     return RayWorkers(partial(connect, address), limit)
 
 
-def shard_opener(address: str | None, workers: int | None) -> OpenShards:
+def shard_opener(address: str | None, workers: int | None, replicas: int = 1) -> OpenShards:
     """On one machine FAISS's own threads beat actors, and starting Ray takes longer than most searches."""
-    if workers is None and not (address or os.environ.get("RAY_ADDRESS")):
+    for name, count in (("workers", workers), ("replicas", replicas)):
+        if count is not None and count < 1:
+            raise SentbankError(f"The number of {name} must be at least 1, not {count}.")
+    if workers is None and replicas == 1 and not (address or os.environ.get("RAY_ADDRESS")):
         from sentbank.retrieve.shards import in_process
 
         return in_process
     from sentbank.retrieve.actors import on_actors
 
-    return partial(on_actors, partial(connect, address), workers)
+    return partial(on_actors, partial(connect, address), workers, replicas)

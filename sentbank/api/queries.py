@@ -21,15 +21,21 @@ if TYPE_CHECKING:
 
 
 def open_bank(
-    bank: Location, *, version: int | None = None, address: str | None = None, workers: int | None = None
+    bank: Location,
+    *,
+    version: int | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    replicas: int = 1,
 ) -> AbstractContextManager[Searcher]:
     """Keep a bank's shards loaded for many searches: `with open_bank(path) as bank: bank.search(texts, k)`.
 
-    Shards are held by Ray actors if there is a cluster or a number of `workers`, and otherwise by this process.
+    Shards are held by Ray actors if there is a cluster, a number of `workers` or more than one of `replicas`, and
+    otherwise by this process. Call the searcher from one thread at a time.
     """
     from sentbank.retrieve.searcher import open_searcher
 
-    return open_searcher(Store(bank), shard_opener(address, workers), version)
+    return open_searcher(Store(bank), shard_opener(address, workers, replicas), version)
 
 
 def search(

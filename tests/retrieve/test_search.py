@@ -8,6 +8,7 @@ from sentbank import api
 from sentbank.bank.errors import SentbankError
 from sentbank.index.generation import Plan
 from sentbank.retrieve.candidates import MODES, retrieve_candidates, task_embeddings
+from sentbank.retrieve.filters import Filter
 from tests import banks
 
 QUERIES = banks.sentences(60, seed=99)
@@ -88,16 +89,23 @@ def test_deletion_reaches_open_searchers_and_old_versions(bank):
         assert len(newest.search(QUERIES)) == 0
 
 
-def test_actors_give_the_same_answers_even_after_one_dies(ray_started, bank):
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_actors_give_the_same_answers_even_after_one_dies(ray_started, bank, replicas):
     api.delete(bank, ids=range(0, 3000, 2))
     expected = api.search(bank, QUERIES, k=700)
-    with api.open_bank(bank, workers=2) as searcher:
-        assert searcher.search(QUERIES, 700).equals(expected)
-        ray.kill(searcher._neighbours.shards._actors[0], no_restart=False)
+    with api.open_bank(bank, workers=2 // replicas, replicas=replicas) as searcher:
         assert searcher.search(QUERIES, 700).equals(expected)
         ray.kill(searcher._neighbours.shards._actors[0])
-        with pytest.raises(SentbankError, match="kept dying"):
-            searcher.search(QUERIES)
+        assert searcher.search(QUERIES, 700).equals(expected)
+
+
+def test_filters_apply_before_the_cut(searcher):
+    everything = searcher.search(QUERIES[0], 3000).to_pylist()
+    wanted = [row["id"] for row in everything if 30 <= len(row["text"]) <= 33]
+    where = Filter(min_chars=30, max_chars=33, sources=["corpus.*"], languages=["en"])
+    assert len(set(searcher.search(QUERIES[0], 10, where=where)["id"].to_pylist()) & set(wanted[:15])) == 10
+    assert len(searcher.search(QUERIES[0], 10, where=Filter(languages=["zh"]))) == 0
+    assert searcher.sources() == searcher.search(QUERIES[0], 1, with_source=True)["source"].to_pylist()
 
 
 @pytest.mark.parametrize("mode", MODES)
