@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/sentbank demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -ra
 
 lint: install
 	$(BIN)/ruff check

@@ -8,6 +8,7 @@ A mistake raises `SentbankError`. Each function imports its own stage, so that n
 from sentbank.api.models import demo, predict, train
 from sentbank.api.queries import open_bank, retrieve, search
 from sentbank.api.sentences import compact, delete, export, ingest, verify
+from sentbank.api.serving import open_service, serve
 from sentbank.api.vectors import encode, index, info
 
 __all__ = [
@@ -20,9 +21,11 @@ __all__ = [
     "info",
     "ingest",
     "open_bank",
+    "open_service",
     "predict",
     "retrieve",
     "search",
+    "serve",
     "train",
     "verify",
 ]

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from sentbank.bank.errors import SentbankError
-from sentbank.cli import models, queries, sentences, vectors
+from sentbank.cli import models, queries, sentences, serving, vectors
 
 app = typer.Typer(
     help="Turn a corpus into a searchable bank of sentences, and a few labels plus that bank into a better model.",
@@ -21,6 +21,7 @@ for command in (
     vectors.index,
     queries.search,
     queries.retrieve,
+    serving.serve,
     models.train,
     models.predict,
     vectors.encode,
