@@ -1,12 +1,16 @@
 """Which encoder a build is to use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sentbank.bank.manifest import Manifest
+from sentbank.bank.parts import sample_sentences
 from sentbank.bank.store import Store
+from sentbank.index.encoders import readable
 from sentbank.index.encoders.distill import vocabulary
 from sentbank.index.encoders.load import fetch_encoder
 from sentbank.index.encoders.prepare import EncoderName, prepare_model
+from sentbank.index.encoders.spec import EncoderSpec
 from sentbank.index.generation import Space
 
 
@@ -22,6 +26,8 @@ class Wanted:
     def named(cls, encoder: str) -> "Wanted":
         name = EncoderName.parse(encoder)
         model, revision = prepare_model(name.model)
+        if EncoderSpec.read(model).kind == "static":
+            name = replace(name, static=False)  # A ready-made table is the model; there is nothing to distil.
         if name.static:
             vocabulary(model)  # Refuses a model that cannot be distilled.
         return cls(name, revision, model)
@@ -31,6 +37,10 @@ class Wanted:
         """The very model that the bank holds, whatever has become of its name since."""
         name = EncoderName(space.name.removeprefix("static:"), static=space.table is not None)
         return cls(name, space.revision, fetch_encoder(store, space.model))
+
+    def require_readable(self, store: Store, manifest: Manifest) -> None:
+        """Refuse an encoder that does not know the bank's language."""
+        readable.require_readable(self.model, sample_sentences(store, manifest, readable.SAMPLE, seed=0)["text"])
 
     def matches(self, space: Space) -> bool:
         return (self.revision, self.name.static) == (space.revision, space.table is not None)

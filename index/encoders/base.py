@@ -12,9 +12,13 @@ import pyarrow as pa
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import progress_bar
 from sentbank.index.encoders.inputs import Prepared, Preparer, Texts, text_array
+from sentbank.index.encoders.readable import require_readable
 from sentbank.index.encoders.spec import EncoderSpec
 
 __all__ = ["Encoder", "EncoderSpec", "Texts", "cpu_threads", "text_array"]
+
+# Fewer texts than this are more likely a trial of odd input than a corpus.
+_LEAST_CORPUS = 20
 
 
 class Encoder(ABC):
@@ -22,6 +26,7 @@ class Encoder(ABC):
 
     def __init__(self, folder: Path) -> None:
         self.spec = EncoderSpec.read(folder)
+        self._folder = folder
         self.prepare = Preparer(folder)
         # Sentences enough to keep the hardware busy, and few enough to show progress.
         self.batch_rows = 1024 * cpu_threads()
@@ -48,7 +53,9 @@ class Encoder(ABC):
         return vectors
 
     def encode_batches(self, texts: Texts, title: str, *, as_query: bool = False) -> Iterator[np.ndarray]:
-        """Like `encode`, in pieces of bounded size and with a progress bar."""
+        """Like `encode`, in pieces of bounded size and with a progress bar. Refuses a corpus that it cannot read."""
+        if not as_query and len(texts) >= _LEAST_CORPUS:
+            require_readable(self._folder, texts)
         with progress_bar(title, len(texts), "sentences") as bar:
             for start in range(0, len(texts), self.batch_rows):
                 vectors = self.encode(texts[start : start + self.batch_rows], as_query=as_query)

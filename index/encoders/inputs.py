@@ -29,6 +29,9 @@ class RawTexts:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def take(self, rows: np.ndarray) -> "RawTexts":
+        return RawTexts(*string_bytes(from_bytes(self.data, self.offsets).take(rows)), self.prompt)
+
     def to_list(self) -> list[str]:
         return list(from_bytes(self.data, self.offsets).to_pylist())
 

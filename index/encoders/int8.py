@@ -30,7 +30,7 @@ class Int8Encoder(Encoder):
         def run(rows: np.ndarray) -> None:
             positions = np.arange(lengths[rows[0]])
             ids = prepared.ids[prepared.offsets[rows, None] + positions].astype(np.int64)
-            vectors[rows] = self._session.run(None, {"ids": ids, "positions": positions})[0]
+            vectors[rows] = self._session.run(None, {"ids": ids, "positions": positions})[0][:, : self.spec.dimensions]
 
         order = np.argsort(-lengths, kind="stable")
         batches = [

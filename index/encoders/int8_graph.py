@@ -11,40 +11,25 @@ import numpy as np
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from sentbank.index.encoders.bert import Bert
+
 # Seven bits, because without VNNI x86 adds pairs of products in 16 bits, and full-range weights overflow that.
 _WEIGHT_LEVELS = 63
 _CONTRIB = "com.microsoft"
 
 
-def int8_graph(model: Any, before: list[int], after: list[int]) -> bytes | None:
-    """The graph of a SentenceTransformer, or None if it has a part that the graph does not cover.
+def int8_graph(bert: Bert, before: list[int], after: list[int]) -> bytes | None:
+    """The model's graph, or None if its head has a part that the graph does not cover.
 
     `before` and `after` are the special tokens around a sentence. The inputs are `ids` (sentences, length) and
-    `positions` (length); the output is (sentences, dimensions), not normalised.
+    `positions` (length); the output is (sentences, dimensions), of any length.
     """
-    if [type(module).__name__ for module in model] not in (
-        ["Transformer", "Pooling"],
-        ["Transformer", "Pooling", "Normalize"],
-    ):
-        return None
-    network, pooling = model[0].auto_model, model[1]
-    config = network.config
-    if not (
-        config.model_type in ("bert", "roberta", "xlm-roberta")
-        and config.hidden_act == "gelu"
-        and not config.is_decoder
-        and pooling.pooling_mode in ("mean", "cls")
-        and pooling.include_prompt
-    ):
-        return None
-
+    network, config = bert.network, bert.network.config
     graph = _Graph(_input_peaks(network, before, after))
     embeddings = network.embeddings
-    first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
-    positions = embeddings.position_embeddings.weight[first_position:] + embeddings.token_type_embeddings.weight[0]
     words = graph.add("Gather", _array(embeddings.word_embeddings.weight).astype(np.float16), "ids")
     state = graph.add(
-        "Add", graph.add("Cast", words, to=TensorProto.FLOAT), graph.add("Gather", _array(positions), "positions")
+        "Add", graph.add("Cast", words, to=TensorProto.FLOAT), graph.add("Gather", _array(bert.positions), "positions")
     )
     state = graph.layer_norm(state, embeddings.LayerNorm)
     for layer in network.encoder.layer:
@@ -55,9 +40,20 @@ def int8_graph(model: Any, before: list[int], after: list[int]) -> bytes | None:
         state = graph.residual(state, mixed, layer.attention.output)
         wide = graph.add("BiasGelu", *graph.linear(state, layer.intermediate.dense, smooth=True), domain=_CONTRIB)
         state = graph.residual(state, wide, layer.output)
-    if pooling.pooling_mode == "mean":
-        return graph.serialize(graph.add("ReduceMean", state, axes=[1], keepdims=0))
-    return graph.serialize(graph.add("Gather", state, np.int64(0), axis=1))
+    if bert.pooling == "cls":
+        state = graph.add("Gather", state, np.int64(0), axis=1)
+    else:
+        state = graph.add("ReduceMean" if bert.pooling == "mean" else "ReduceMax", state, axes=[1], keepdims=0)
+    for module in bert.head:
+        if type(module).__name__ == "Normalize":
+            state = graph.add("LpNormalization", state)
+            continue
+        activation = type(module.activation_function).__name__
+        if module.use_residual or activation not in ("Identity", "Tanh", "Sigmoid"):
+            return None
+        weights = [_array(weight) for weight in module.linear.parameters()]
+        state = graph.add(activation, graph.add("Gemm", state, *weights, transB=1))
+    return graph.serialize(state)
 
 
 class _Graph:

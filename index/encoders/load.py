@@ -10,7 +10,7 @@ from sentbank.bank.cache import cache_folder
 from sentbank.bank.store import Blob, Store, atomic_file, file_checksum, fingerprint
 from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.inputs import Preparer
-from sentbank.index.encoders.spec import MODEL_FOLDER, EncoderSpec
+from sentbank.index.encoders.spec import EncoderSpec
 
 # An encoder folder as a bank holds it, by each file's path within the folder.
 EncoderFiles = dict[str, Blob]
@@ -29,9 +29,9 @@ def load_encoder(folder: Path, gpu: bool = False) -> Encoder:
         from sentbank.index.encoders.int8 import Int8Encoder
 
         return Int8Encoder(folder)
-    from sentbank.index.encoders.reference import ReferenceEncoder, load_model
+    from sentbank.index.encoders.checked import CheckedEncoder
 
-    return ReferenceEncoder(folder, load_model(folder / MODEL_FOLDER, "cuda" if gpu else "cpu"))
+    return CheckedEncoder(folder, "cuda" if gpu else "cpu")
 
 
 @lru_cache(maxsize=2)

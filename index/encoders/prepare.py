@@ -1,16 +1,21 @@
 """From the name of a model to an encoder folder."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import file_checksum, fingerprint
-from sentbank.index.encoders.base import Encoder
+from sentbank.bank.streams import reading
+from sentbank.index.encoders.base import Encoder, EncoderSpec
 from sentbank.index.encoders.load import cached_encoder, load_encoder
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise this when conversion changes, so that cached folders are made again.
-_CONVERSION = 1
+_CONVERSION = 2
+# These were trained with "query: " and "passage: ", which only their model cards say.
+_E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,13 @@ class EncoderName:
     def parse(cls, name: str) -> "EncoderName":
         static = name == "static" or name.startswith("static:")
         model = (name.removeprefix("static").removeprefix(":") if static else name) or DEFAULT_MODEL
-        if (folder := Path(model).expanduser()).is_dir():
-            return cls(str(folder.absolute()), static)
-        if model.startswith(("/", ".", "~")) or folder.exists():
-            raise SentbankError(f"The encoder {model} is not a folder. Give a model's folder or its name on the Hub.")
+        if (path := Path(model).expanduser()).exists():
+            return cls(str(path.absolute()), static)
+        if model.startswith(("/", ".", "~")) or model.endswith((".txt", ".vec", ".gz", ".bz2")):
+            raise SentbankError(
+                f"The encoder {model} does not exist. "
+                "Give a model's folder, its name on the Hub, or a file of word vectors."
+            )
         return cls(model if "/" in model else f"sentence-transformers/{model}", static)
 
     def __str__(self) -> str:
@@ -35,26 +43,45 @@ class EncoderName:
 
 
 def prepare_model(model: str) -> tuple[Path, str]:
-    """The encoder folder of a sentence-transformers model, converted once for each revision, and that revision."""
+    """The encoder folder of a model or a file of word vectors, converted once for each revision, and that revision."""
     source, revision = _resolve(model)
+    prompts = ("query: ", "passage: ") if _E5.fullmatch(Path(model).name.lower()) else ("", "")
 
     def write(folder: Path) -> None:
-        from sentbank.index.encoders.convert import convert_model
+        from sentbank.index.encoders.model2vec import convert_table
+        from sentbank.index.encoders.word_vectors import convert_word_vectors
 
-        convert_model(source, folder)
+        if Path(source).is_file():
+            convert_word_vectors(source, folder)
+        elif not convert_table(source, partial(_fetch, source), folder):
+            from sentbank.index.encoders.convert import convert_model  # Importing torch takes seconds.
 
-    return cached_encoder(fingerprint(revision, _CONVERSION), write), revision
+            convert_model(source, folder, prompts)
+
+    return cached_encoder(fingerprint(revision, prompts, _CONVERSION), write), revision
 
 
 def named_encoder(encoder: str) -> Encoder:
     """The encoder that `--encoder` names, outside any bank."""
     name = EncoderName.parse(encoder)
     folder, _ = prepare_model(name.model)
-    if name.static:
+    if name.static and EncoderSpec.read(folder).kind != "static":
         from sentbank.index.encoders.distill import static_without_corpus
 
         folder = static_without_corpus(folder)
     return load_encoder(folder, True)
+
+
+def _fetch(source: str, file: str) -> Path | None:
+    """A file of a model's folder or Hub repository, if it has one."""
+    if Path(source).is_dir():
+        return path if (path := Path(source, file)).is_file() else None
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(source, file))
+    except OSError:
+        return None
 
 
 def _folder_revision(folder: Path) -> str:
@@ -69,8 +96,11 @@ def _folder_revision(folder: Path) -> str:
 
 def _resolve(model: str) -> tuple[str, str]:
     """Where the model is, and something that changes whenever its content does."""
-    if (folder := Path(model)).is_dir():
-        return model, _folder_revision(folder)
+    if (path := Path(model)).is_dir():
+        return model, _folder_revision(path)
+    if path.is_file():
+        with reading(model), path.open("rb") as content:
+            return model, file_checksum(content)
 
     from huggingface_hub import hf_hub_download
 

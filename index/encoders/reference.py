@@ -1,5 +1,6 @@
-"""Any model, run by sentence-transformers itself: in half precision on CUDA, in float32 elsewhere."""
+"""Any model, run by sentence-transformers itself."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
+from torch import Tensor
 
-from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.inputs import Prepared, RawTexts
+from sentbank.index.encoders.spec import EncoderSpec
+from sentbank.index.encoders.tokens import Tokens
 
 
 def load_model(name: str | Path, device: str) -> Any:
@@ -18,35 +21,40 @@ def load_model(name: str | Path, device: str) -> Any:
     return SentenceTransformer(str(name), device=device).float().eval()
 
 
-class ReferenceEncoder(Encoder):
-    def __init__(self, folder: Path, model: Any) -> None:
-        super().__init__(folder)
-        self._on_gpu = model.device.type == "cuda"
-        self._model = model.half() if self._on_gpu else model
+class ReferenceRunner:
+    def __init__(self, model: Any, spec: EncoderSpec, dtype: torch.dtype) -> None:
+        self._model = model if dtype == torch.float32 else copy.deepcopy(model).to(dtype)
+        self._dimensions = spec.dimensions
+        self._batch_size = 512 if model.device.type == "cuda" else 16
 
-    def _embed(self, prepared: Prepared) -> np.ndarray:
-        vectors = self._run(prepared)
-        if self._on_gpu and not np.isfinite(vectors).all():
-            # Some families (T5) overflow float16's range, which bfloat16 has room for.
-            self._model.to(torch.bfloat16)
-            vectors = self._run(prepared)
-        return vectors
+    def halve(self) -> bool:
+        if self._batch_size == 1:
+            return False
+        self._batch_size //= 2
+        return True
 
-    def _run(self, prepared: Prepared) -> np.ndarray:
-        if not isinstance(prepared, RawTexts):
-            rows = np.split(prepared.ids, prepared.offsets[1:-1])
-            batches = (
-                self._model.tokenizer.pad({"input_ids": rows[at : at + 512]}, return_tensors="pt")
-                for at in range(0, len(rows), 512)
+    @torch.no_grad()
+    def __call__(self, prepared: Prepared) -> Tensor:
+        if isinstance(prepared, RawTexts):
+            vectors = self._model.encode(
+                prepared.to_list(),
+                prompt=prepared.prompt,
+                batch_size=self._batch_size,
+                convert_to_tensor=True,
+                show_progress_bar=False,
             )
-            with torch.no_grad():
-                parts = [self._model(dict(batch.to(self._model.device)))["sentence_embedding"] for batch in batches]
-            return np.asarray(torch.cat(parts).float().cpu().numpy())
-        vectors = self._model.encode(
-            prepared.to_list(),
-            prompt=prepared.prompt,
-            batch_size=512 if self._on_gpu else 16,
-            convert_to_tensor=True,
-            show_progress_bar=False,
-        )
-        return np.asarray(vectors.float().cpu().numpy())
+        else:
+            order = np.argsort(-prepared.lengths, kind="stable")
+            batches = np.split(order, range(self._batch_size, len(order), self._batch_size))
+            vectors = torch.cat([self._from_tokens(prepared.take(rows)) for rows in batches])[order.argsort()]
+        # A copy, because what `encode` makes in inference mode cannot be changed in place.
+        return torch.as_tensor(vectors[:, : self._dimensions]).to(torch.float32, copy=True)
+
+    def _from_tokens(self, batch: Tokens) -> Tensor:
+        """Stands in for a fast path that has failed, whose texts arrive already tokenised."""
+        is_token = np.arange(batch.lengths.max()) < batch.lengths[:, None]
+        ids = np.full(is_token.shape, self._model.tokenizer.pad_token_id)
+        ids[is_token] = batch.ids
+        arrays = {"input_ids": ids, "attention_mask": is_token.astype(np.int64)}
+        features = {name: torch.from_numpy(array).to(self._model.device) for name, array in arrays.items()}
+        return torch.as_tensor(self._model(features)["sentence_embedding"])

@@ -4,10 +4,38 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from tokenizers import Tokenizer
 
+from sentbank.bank.errors import SentbankError
 from sentbank.index.encoders.base import Encoder
-from sentbank.index.encoders.spec import TABLE_FILE
+from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import Tokens
+
+# A token this frequent has half the weight of a rare one.
+_HALF_WEIGHT_FREQUENCY = 3e-4
+
+
+def zipf_frequencies(tokens: int) -> np.ndarray:
+    """Vocabularies are roughly in order of frequency, so Zipf's law stands in for counts."""
+    shares = 1 / np.arange(2, tokens + 2)
+    return np.asarray(shares / shares.sum())
+
+
+def rarity_weights(frequencies: np.ndarray) -> np.ndarray:
+    return _HALF_WEIGHT_FREQUENCY / (_HALF_WEIGHT_FREQUENCY + frequencies)
+
+
+def write_ready_table(name: str, folder: Path, tokenizer: Tokenizer, rows: np.ndarray, max_tokens: int) -> None:
+    """Fill `folder` with the static encoder that sums somebody else's `rows`, one for each token."""
+    peak = max(rows.max(), -rows.min())
+    if not 0 < peak < np.inf:
+        raise SentbankError(f"The encoder {name} has NaN or infinite numbers, or only zeros. Fetch or make it again.")
+    # Scaled to fill float16's range. The last row is too small to matter, except to a text with no known token.
+    table = np.full((len(rows) + 1, rows.shape[1]), 2**-14, np.float16)
+    np.multiply(rows, 2**15 / peak, out=table[:-1])
+    np.save(folder / TABLE_FILE, table)
+    tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+    EncoderSpec(kind="static", dimensions=rows.shape[1], max_tokens=max_tokens).write(folder)
 
 
 def token_counts(tokens: Tokens, table_rows: int) -> sparse.csr_array:

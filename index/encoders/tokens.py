@@ -1,8 +1,10 @@
 """Arrow text to flat token ids."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-_MAX_CACHED_WORDS = 1_000_000
-# Looking words up costs a pass over the cache, which a few sentences do not repay.
-_CACHED_WORDS_PER_SENTENCE = 200
+from sentbank.bank.strings import string_bytes
+from sentbank.index.encoders.wordpiece import AsciiWordPiece
+from sentbank.index.encoders.words import split_words, words_are_independent
+
+_MAX_CACHED_BYTES = 32 << 20
+# Looking words up costs a pass over the cache, which a few words do not repay.
+_CACHED_PER_WORD = 400
+_LEAST_SENTENCES = 32
+_EMPTY_CACHE = pa.array([], pa.large_string()), pa.array([], pa.large_list(pa.int32()))
+# Building the trie takes as long as tokenising this many words without it.
+_TRIE_WORDS = 16_384
+# Bytes of text handled at once: by arrays, and by the library, which needs about 100 bytes of memory for each.
+_ARRAY_BYTES = 8 << 20
+_LIBRARY_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -55,24 +68,26 @@ class Tokens:
 class BatchTokenizer:
     """Tokenises each distinct word once, where that provably gives the tokenizer's own ids."""
 
-    _words: pa.LargeStringArray
-    _pieces: pa.LargeListArray
-
     def __init__(self, file: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(file))
+        self.tokenizer = Tokenizer.from_buffer(file.read_bytes())
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.caches_words = _never_crosses_spaces(self.tokenizer)
-        self._forget_words()
+        self.caches_words = words_are_independent(self.tokenizer)
+        self._cache, self._words_met = _EMPTY_CACHE, 0
 
     def __call__(self, texts: pa.LargeStringArray) -> Tokens:
-        if not self.caches_words or len(texts) * _CACHED_WORDS_PER_SENTENCE < len(self._words):
-            pieces = self._tokenize(texts)
-            return Tokens(pieces.values.to_numpy(), pieces.offsets.to_numpy())
-        sentences = pc.split_pattern(texts, " ")
-        words = sentences.values.dictionary_encode()
-        pieces = self._look_up(words.dictionary).take(words.indices)
-        return Tokens(pieces.values.to_numpy(), pieces.offsets.to_numpy()[sentences.offsets.to_numpy()])
+        """Whole sentences, without special tokens."""
+        by_words = self.caches_words and len(texts) >= _LEAST_SENTENCES
+        pieces = _in_portions(self._by_words, texts, _ARRAY_BYTES) if by_words else self._by_library(texts)
+        return Tokens(pieces.values.to_numpy(), pieces.offsets.to_numpy())
+
+    @property
+    def unknown_id(self) -> int | None:
+        model = json.loads(self.tokenizer.model.__getstate__())
+        unknown: int | None = (
+            self.tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        )
+        return unknown
 
     def special_tokens(self) -> tuple[list[int], list[int]]:
         """The ids that the model expects before and after a sentence."""
@@ -80,42 +95,58 @@ class BatchTokenizer:
         content = [position for position, sequence in enumerate(probe.sequence_ids) if sequence is not None]
         return probe.ids[: content[0]], probe.ids[content[-1] + 1 :]
 
-    def _look_up(self, words: pa.LargeStringArray) -> pa.LargeListArray:
-        if len(self._words) > _MAX_CACHED_WORDS:
-            self._forget_words()
+    def _by_words(self, texts: pa.LargeStringArray) -> pa.LargeListArray:
+        words, firsts = split_words(texts)
+        words = words.dictionary_encode()
+        distinct, rows = words.dictionary, words.indices
+        self._words_met += len(distinct)
+        if self._words_met >= _TRIE_WORDS and self._trie:
+            others = np.flatnonzero(~self._trie.covers(distinct))
+            pieces = pa.concat_arrays([self._trie(distinct), self._by_cache(distinct.take(others))])
+            places = np.arange(len(distinct))
+            places[others] = len(distinct) + np.arange(len(others))
+            pieces = pieces.take(places)
+        else:
+            pieces = self._by_cache(distinct)
+        pieces = pieces.take(rows)
+        return pa.LargeListArray.from_arrays(pieces.offsets.to_numpy()[firsts], pieces.values)
+
+    @cached_property
+    def _trie(self) -> AsciiWordPiece | None:
+        return AsciiWordPiece(self.tokenizer) if AsciiWordPiece.imitates(self.tokenizer) else None
+
+    def _by_cache(self, words: pa.LargeStringArray) -> pa.LargeListArray:
+        known, pieces = self._cache
+        if len(words) * _CACHED_PER_WORD < len(known):
+            return self._by_library(words)
         # Hash the batch's words and stream the larger cache past them, not the other way round.
-        found = pc.index_in(self._words, words).fill_null(-1).to_numpy()
+        found = pc.index_in(known, words).fill_null(-1).to_numpy()
         rows = np.full(len(words), -1)
         rows[found[found >= 0]] = np.flatnonzero(found >= 0)
         if len(new := np.flatnonzero(rows < 0)):
-            rows[new] = len(self._words) + np.arange(len(new))
+            rows[new] = len(known) + np.arange(len(new))
             new_words = words.take(new)
-            self._words = pa.concat_arrays([self._words, new_words])
-            self._pieces = pa.concat_arrays([self._pieces, self._tokenize(new_words)])
-        return self._pieces.take(rows)
+            known = pa.concat_arrays([known, new_words])
+            pieces = pa.concat_arrays([pieces, self._by_library(new_words)])
+            # One assignment, so that threads may share a tokenizer.
+            self._cache = (known, pieces) if known.nbytes + pieces.nbytes <= _MAX_CACHED_BYTES else _EMPTY_CACHE
+        return pieces.take(rows)
 
-    def _forget_words(self) -> None:
-        self._words = pa.array([], pa.large_string())
-        self._pieces = pa.array([], pa.large_list(pa.int32()))
+    def _by_library(self, texts: pa.LargeStringArray) -> pa.LargeListArray:
+        def tokenize(portion: pa.LargeStringArray) -> pa.LargeListArray:
+            rows = [row.ids for row in self.tokenizer.encode_batch_fast(portion.to_pylist(), add_special_tokens=False)]
+            offsets = np.cumsum([0, *map(len, rows)])
+            return pa.LargeListArray.from_arrays(offsets, np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]))
 
-    def _tokenize(self, texts: pa.LargeStringArray) -> pa.LargeListArray:
-        rows = [row.ids for row in self.tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)]
-        offsets = np.cumsum([0, *map(len, rows)])
-        return pa.LargeListArray.from_arrays(offsets, np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]))
+        return _in_portions(tokenize, texts, _LIBRARY_BYTES)
 
 
-def _never_crosses_spaces(tokenizer: Tokenizer) -> bool:
-    """BERT's normaliser works a character at a time, and its pre-tokeniser ends a word at every space."""
-
-    def kind(component: object) -> str | None:
-        return None if component is None else str(json.loads(component.__getstate__())["type"])  # type: ignore[arg-type]
-
-    return (
-        kind(tokenizer.normalizer) in (None, "BertNormalizer")
-        and kind(tokenizer.pre_tokenizer) == "BertPreTokenizer"
-        and type(tokenizer.model).__name__ == "WordPiece"
-        and all(
-            token.content.isascii() and token.content.split() == [token.content]
-            for token in tokenizer.get_added_tokens_decoder().values()
-        )
-    )
+def _in_portions(
+    tokenize: Callable[[pa.LargeStringArray], pa.LargeListArray], texts: pa.LargeStringArray, size: int
+) -> pa.LargeListArray:
+    """Tokenise about `size` bytes at a time, which bounds the memory in use."""
+    offsets = string_bytes(texts)[1]
+    if offsets[-1] <= size:
+        return tokenize(texts)
+    cuts = np.unique([*np.searchsorted(offsets, range(0, offsets[-1], size)), len(texts)]).tolist()
+    return pa.concat_arrays([tokenize(texts[start:stop]) for start, stop in pairwise(cuts)])

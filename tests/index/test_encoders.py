@@ -1,47 +1,30 @@
-import json
 import pickle
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sentence_transformers import SentenceTransformer
-from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
-from transformers import AutoModel, AutoTokenizer, DistilBertConfig, PreTrainedTokenizerFast, RobertaConfig
+from sentence_transformers.sentence_transformer.modules import Dense, Normalize
+from transformers import AutoModel, AutoTokenizer, DistilBertConfig
 
+from sentbank import api
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.manifest import open_manifest
+from sentbank.bank.store import Store
 from sentbank.index.encoders.distill import vocabulary, write_static
 from sentbank.index.encoders.inputs import text_array
 from sentbank.index.encoders.load import load_encoder, load_preparer
 from sentbank.index.encoders.prepare import DEFAULT_MODEL, named_encoder, prepare_model
-from sentbank.index.encoders.spec import TOKENIZER_FILE
-from sentbank.index.encoders.tokens import BatchTokenizer
+from sentbank.index.wanted import Wanted
 from tests import banks
-
-ODD_TEXTS = ["", " ", "  two  spaces ", "Ünï-çödé ΟΔΟΣ 你好", "a [SEP] b[MASK]", "tab\tand\nline", "long " * 400]
-TEXTS = banks.sentences(40, seed=1) + ODD_TEXTS
-
-
-def cosines(model, texts=TEXTS, **options):
-    reference = SentenceTransformer(str(model)).encode(texts, normalize_embeddings=True, **options)
-    return (named_encoder(str(model)).encode(texts) * reference).sum(axis=1)
-
-
-def edit(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+from tests.index.encoder_support import ODD_TEXTS, TEXTS, cosines, edit, tiny_roberta
 
 
 @pytest.fixture
 def saved_model(tiny_bert, tmp_path):
     SentenceTransformer(tiny_bert).save(str(tmp_path / "model"), create_model_card=False)
     return tmp_path / "model"
-
-
-@pytest.fixture(scope="module")
-def real_tokenizer():
-    return BatchTokenizer(prepare_model(DEFAULT_MODEL)[0] / TOKENIZER_FILE)
 
 
 def test_the_default_model_runs_in_int8_and_stays_close():
@@ -55,7 +38,9 @@ def test_a_vector_does_not_depend_on_its_batch():
     np.testing.assert_allclose(np.vstack([encoder.encode([text]) for text in TEXTS]), encoder.encode(TEXTS), atol=1e-5)
 
 
-@pytest.mark.parametrize("pooling, kind", [("mean", "int8"), ("cls", "int8"), ("max", "transformer")])
+@pytest.mark.parametrize(
+    "pooling, kind", [("mean", "int8"), ("cls", "int8"), ("max", "int8"), ("lasttoken", "transformer")]
+)
 def test_pooling_matches_the_reference(saved_model, pooling, kind):
     edit(saved_model / "1_Pooling/config.json", pooling_mode=pooling)
     assert named_encoder(str(saved_model)).spec.kind == kind
@@ -81,24 +66,49 @@ def test_prompts_match_the_reference(saved_model):
     assert (as_query * reference).sum(axis=1).min() > 0.999
 
 
-def test_roberta_runs_in_int8_without_the_word_cache(tmp_path):
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    specials, alphabet = ["<s>", "<pad>", "</s>"], pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(special_tokens=specials, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(TEXTS, trainer)
-    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", model_max_length=64).save_pretrained(
-        tmp_path
-    )
-    torch.manual_seed(0)
-    size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-    config = RobertaConfig(vocab_size=tokenizer.get_vocab_size(), max_position_embeddings=66, **size)
-    AutoModel.from_config(config).save_pretrained(tmp_path)
-    folder, _ = prepare_model(str(tmp_path))
-    assert load_encoder(folder).spec.kind == "int8"
-    assert not BatchTokenizer(folder / TOKENIZER_FILE).caches_words
+def test_e5_gets_the_prompts_that_its_files_leave_out(saved_model, tmp_path):
+    assert named_encoder(str(saved_model)).spec.query_prompt == ""
+    e5 = shutil.copytree(saved_model, tmp_path / "e5-small-v2")
+    assert named_encoder(str(e5)).spec.query_prompt == "query: "
+    assert cosines(e5, prompt="passage: ").min() > 0.999
+
+
+@pytest.mark.parametrize("activation, kind", [(torch.nn.Tanh(), "int8"), (torch.nn.GELU(), "packed")])
+def test_dense_layers_and_a_cut_in_dimensions_match_the_reference(tiny_bert, tmp_path, activation, kind):
+    model = SentenceTransformer(tiny_bert, truncate_dim=16)
+    model.append(Normalize()).append(Dense(64, 24, activation_function=activation))
+    model.max_seq_length = 20
+    model.save(str(tmp_path), create_model_card=False)
+    assert named_encoder(str(tmp_path)).spec.kind == kind
     assert cosines(tmp_path).min() > 0.999
+
+
+def test_roberta_runs_in_int8(tmp_path):
+    assert named_encoder(tiny_roberta(tmp_path)).spec.kind == "int8"
+    assert cosines(tmp_path).min() > 0.999
+
+
+def test_a_model_that_keeps_the_end_of_a_text_is_left_to_the_reference(saved_model):
+    edit(saved_model / "tokenizer_config.json", truncation_side="left")
+    assert cosines(saved_model, ["dog " * 3000 + "cat " * 200]).min() > 0.9999
+
+
+@pytest.mark.parametrize("static", ["", "static:"])
+def test_only_the_start_of_a_huge_text_is_read(tiny_bert, static):
+    encoder, start = named_encoder(f"{static}{tiny_bert}"), "the cat " * 12_500
+    np.testing.assert_array_equal(encoder.encode([start + "dog," * 5_000_000]), encoder.encode([start]))
+
+
+def test_an_encoder_that_cannot_read_the_text_is_refused(tiny_bert, tmp_path):
+    chinese = [f"今天的天气很好,我们去公园散步 {number}" for number in range(30)]
+    banks.add(tmp_path / "bank", tmp_path / "chinese.txt", chinese + TEXTS[:10])
+    store = Store(tmp_path / "bank")
+    with pytest.raises(SentbankError, match=r"cannot read.*75%.*multilingual"):
+        Wanted.named(tiny_bert).require_readable(store, open_manifest(store))
+    with pytest.raises(SentbankError, match="cannot read"):
+        api.encode(tmp_path / "chinese.txt", encoder=tiny_bert)
+    banks.add(tmp_path / "bank", tmp_path / "english.txt", TEXTS[:40])
+    Wanted.named(tiny_bert).require_readable(store, open_manifest(store))
 
 
 def test_other_families_run_through_sentence_transformers(tiny_bert, tmp_path):
@@ -120,23 +130,8 @@ def test_a_changed_folder_is_a_new_revision(saved_model, tmp_path):
 def test_a_folder_that_is_no_model_is_refused(tmp_path):
     with pytest.raises(SentbankError, match="cannot load the encoder"):
         named_encoder(str(tmp_path))
-    with pytest.raises(SentbankError, match="is not a folder"):
+    with pytest.raises(SentbankError, match="does not exist"):
         named_encoder(f"static:{tmp_path}/absent")
-
-
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(
-    st.lists(
-        st.lists(st.sampled_from([" ", " ", "the", "[SEP]", "\u0301", "Σ", "\0"]) | st.text(max_size=4)).map("".join),
-        min_size=1,
-    )
-)
-def test_the_word_cache_gives_the_tokenizers_own_ids(real_tokenizer, texts):
-    texts = texts * 40  # Enough to go through the cache.
-    tokens = real_tokenizer(text_array(["left out", *texts])[1:])
-    expected = [row.ids for row in real_tokenizer.tokenizer.encode_batch(texts, add_special_tokens=False)]
-    assert real_tokenizer.caches_words
-    assert [ids.tolist() for ids in np.split(tokens.ids, tokens.offsets[1:-1])] == expected
 
 
 def test_fitting_brings_a_static_table_closer_to_its_model(tiny_bert, tmp_path):
