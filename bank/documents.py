@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sentbank.bank.delimited import read_delimited
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.json_lines import read_json_lines
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.sources import DELIMITED, TAR, WARC, Piece, is_corpus_file
 from sentbank.bank.streams import (
@@ -29,7 +30,7 @@ from sentbank.bank.streams import (
     split_lines,
     unseekable,
 )
-from sentbank.bank.tables import JSON_LINES, PARQUET, read_json_lines, read_parquet
+from sentbank.bank.tables import JSON_LINES, PARQUET, read_parquet
 from sentbank.bank.tally import Tally
 
 # Beyond both of these, malformed records are no accident: the file has another format, encoding or layout.

@@ -33,7 +33,9 @@ def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
 
 
 def read_parquet(store: Store, file: Blob, columns: Sequence[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(store.get(file)), binary_type=pa.large_binary()).read(columns)
+    # An Arrow thread that lets go of Python's bytes while the interpreter exits aborts the process, so none is used.
+    content = pq.ParquetFile(pa.BufferReader(store.get(file)), binary_type=pa.large_binary(), pre_buffer=False)
+    return content.read(columns, use_threads=False)
 
 
 def write_part(store: Store, sentences: pa.Table) -> Part:

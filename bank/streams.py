@@ -182,7 +182,9 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def split_lines(block: bytes) -> pa.Array:
-    """The lines of a block, without their endings."""
+    """The lines of a block, without their endings. A carriage return alone ends a line only if no line feed does."""
+    if b"\n" not in block.rstrip():
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = block.replace(b"\r\n", b"\n").removesuffix(b"\n").split(b"\n") if block else []
     return pa.array(lines, pa.large_string())
 

@@ -1,6 +1,5 @@
 """Named columns from CSV, TSV, JSON Lines and Parquet, and lines from text: streamed, or whole."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -11,11 +10,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic_core import from_json
 
 from sentbank.bank.columns import Column, find_columns
 from sentbank.bank.delimited import read_delimited
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.json_lines import read_json_lines
 from sentbank.bank.streams import (
     BLOCK_BYTES,
     MAX_RECORD_BYTES,
@@ -30,12 +29,10 @@ from sentbank.bank.streams import (
 )
 from sentbank.bank.urls import public_name
 
-__all__ = ["JSON_LINES", "PARQUET", "Column", "read_columns", "read_json_lines", "read_lines", "read_parquet"]
+__all__ = ["JSON_LINES", "PARQUET", "Column", "read_columns", "read_lines", "read_parquet"]
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 PARQUET = (".parquet", ".pq")
-_SAMPLED_RECORDS = 100
-_ABSENT = object()
 
 
 def read_columns(url: str | os.PathLike[str], columns: Sequence[Column]) -> pa.Table:
@@ -69,78 +66,12 @@ def _refusal(name: str) -> Reject:
     return refuse
 
 
-def read_json_lines(stream: BinaryIO, name: str, columns: Sequence[Column], reject: Reject) -> Iterator[pa.Table]:
-    """A column may also be a key of a nested object, as in `metadata.url`."""
-    keys: list[str | None] = []
-    for block in line_blocks(stream, name, reject):
-        records = _parse_objects(block, name, reject, first=not keys)
-        if not records:
-            continue
-        present = dict.fromkeys(key for record in records[:_SAMPLED_RECORDS] for key in _dotted_keys(record))
-        keys = keys or find_columns(columns, present, name)
-        keys = [key or column.find(list(present)) for column, key in zip(columns, keys, strict=True)]
-        cells = [_json_cells(records, column, key, reject) for column, key in zip(columns, keys, strict=True)]
-        yield pa.table(cells, [column.role for column in columns])
-
-
-def _parse_objects(block: bytes, name: str, reject: Reject, *, first: bool) -> list[dict[str, Any]]:
-    records: list[dict[str, Any]] = []
-    for line in block.splitlines():
-        try:
-            record = from_json(line, cache_strings="keys")
-        except ValueError as error:
-            if first and not records and line.strip() in (b"[", b"{"):
-                raise _not_json_lines(name) from None
-            if "recursion limit" in str(error):
-                reject("is nested deeper than the limit of 200 levels", line)
-            elif line.strip():
-                reject("is not valid JSON", line)
-            continue
-        if isinstance(record, dict):
-            records.append(record)
-        elif first and not records and isinstance(record, list) and line.strip() == block.strip():
-            raise _not_json_lines(name)
-        else:
-            reject("is not a JSON object", line)
-    return list(filter(None, records))
-
-
-def _not_json_lines(name: str) -> SentbankError:
-    return SentbankError(f"{name} is not JSON Lines. Write one object a line, as `jq -c '.[]'` does for an array.")
-
-
-def _dotted_keys(record: dict[str, Any]) -> Iterator[str]:
-    for key, value in record.items():
-        yield from (f"{key}.{inner}" for inner in _dotted_keys(value)) if isinstance(value, dict) else [key]
-
-
-def _nested(record: Any, key: str) -> Any:
-    for step in key.split("."):
-        record = record.get(step, _ABSENT) if isinstance(record, dict) else _ABSENT
-    return record
-
-
-def _json_cells(records: list[dict[str, Any]], column: Column, key: str | None, reject: Reject) -> pa.Array:
-    if key is None:
-        return pa.nulls(len(records), pa.large_string())
-    cells = [record[key] if key in record else _nested(record, key) for record in records]
-    for row, value in enumerate(cells):
-        if value is None or isinstance(value, str):
-            continue
-        cells[row] = None
-        if isinstance(value, int | float) and not column.strings_only:
-            cells[row] = pa.scalar(value).cast(pa.string()).as_py() if isinstance(value, float) else json.dumps(value)
-        elif column.required and value == value:  # pandas writes a missing value as NaN.
-            reject(f"has nothing usable under {key!r}", json.dumps(records[row], ensure_ascii=False))
-    return pa.array(cells, pa.large_string())
-
-
 def read_parquet(
     stream: BinaryIO, name: str, columns: Sequence[Column], *, seekable: bool, piece: int = 0, pieces: int = 1
 ) -> Iterator[pa.Table]:
     """The rows of one of `pieces` equal shares of the row groups."""
     with _random_access(stream, seekable) as source:
-        file = pq.ParquetFile(source, page_checksum_verification=True)
+        file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=BLOCK_BYTES)
         keys = find_columns(columns, file.schema_arrow.empty_table().flatten().column_names, name)
         groups = file.num_row_groups
         for group in range(groups * piece // pieces, groups * (piece + 1) // pieces):

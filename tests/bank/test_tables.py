@@ -1,5 +1,7 @@
 import csv
 import gzip
+import io
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sentbank.bank import json_lines
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.settings import IngestSettings
 from sentbank.bank.tables import Column, read_columns, read_lines
 
 COLUMNS = [Column("text", "--text-column", None, ("text",)), Column("label", "--label-column", None, ("label",))]
@@ -49,6 +53,34 @@ def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, cells, separator):
     assert read_columns(path, COLUMNS)["text"].to_pylist() == cells
 
 
+ORDINARY_JSON = [
+    '{"text": "a\\n\\u00e9\\ud83d\\ude00", "metadata": {"url": "u", "more": [1, {"text": 2}]}}',
+    '{"id": 1e3, "text": "2026-01-01"}\r',
+    '{"metadata": null, "text": ""}',
+]
+ODD_JSON = [
+    *('{"text": null}', '{"text": 5}', '{"other": "x"}', "{}", "", "null", '{"text": "cut', '{"text": "\\udc00"}'),
+    *('{"text": "a"} {"text": "b"}', '{"text":\n"a"}', '{"text": "a", "text": "b"}', '{"text": "a", "b": NaN}'),
+    *('{"text": "a", "b": tru}', '{"text": "a", "metadata": 3}', '{"text": "a", "metadata.url": "flat"}'),
+    '{"text": "a", "b": ' + "[" * 300 + "]" * 300 + "}",
+]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(ORDINARY_JSON) | st.sampled_from(ODD_JSON), max_size=3))
+def test_both_json_parsers_read_alike(lines):
+    def parse():
+        stream, problems = io.BytesIO("\n".join([ORDINARY_JSON[0], *lines]).encode()), []
+        tables = json_lines.read_json_lines(stream, "a", IngestSettings().columns, lambda *why: problems.append(why))
+        return pa.concat_tables(tables).to_pylist(), problems
+
+    with mock.patch.object(json_lines, "_regular_cells", return_value=None):
+        expected = parse()
+    with mock.patch.object(json_lines, "_cells", wraps=json_lines._cells) as slowly:
+        assert parse() == expected
+    assert not slowly.called or set(lines) - set(ORDINARY_JSON)
+
+
 def test_parquet_labels_become_strings(tmp_path):
     pq.write_table(
         pa.table({"Label": [1, 0], "text": pa.array(["a", None]).dictionary_encode()}), tmp_path / "a.parquet"
@@ -75,8 +107,11 @@ def test_bad_tables_name_their_cause(tmp_path, name, content, message):
         read(tmp_path, name, content)
 
 
-def test_lines_end_only_at_line_feeds(tmp_path):
+def test_where_lines_end(tmp_path):
     (tmp_path / "a.txt").write_bytes("\ufeffone\r\n\ntwo\u2028still\x0ctwo\nthree".encode())
     assert read_lines(tmp_path / "a.txt").to_pylist() == ["one", "", "two\u2028still\x0ctwo", "three"]
+    for content, lines in [(b"one\rtwo\r\n", ["one", "two"]), (b"one\rstill one\ntwo", ["one\rstill one", "two"])]:
+        (tmp_path / "a.txt").write_bytes(content)
+        assert read_lines(tmp_path / "a.txt").to_pylist() == lines
     with pytest.raises(SentbankError, match=r"b\.txt does not exist"):
         read_lines(tmp_path / "b.txt")
