@@ -6,11 +6,11 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import sentencex
 
 from sentbank.bank.languages import in_languages
 from sentbank.bank.paragraphs import split_paragraphs
 from sentbank.bank.settings import IngestSettings
+from sentbank.bank.splitting import split_sentences
 from sentbank.bank.strings import flags, matches, rewrite, rows_with, string_bytes
 from sentbank.bank.tally import Tally
 
@@ -20,6 +20,9 @@ _COLOUR_CODE = r"\x1b\[[0-9;]*m"
 _REMOVE_INVISIBLE = re.compile(rf"{_COLOUR_CODE}|[{_INVISIBLE}]").sub
 # Latin letters and common punctuation are normal as they stand.
 _MAYBE_NOT_NORMAL = r"[^ -~\x{a1}-\x{ac}\x{ae}-\x{2ff}\x{2010}-\x{2027}\x{20ac}\x{2122}]"
+# NFC sorts a letter's marks in quadratic time. Unicode holds that 30 are more than any script needs.
+_PILE_OF_MARKS = r"(\pM{30})\pM+"
+_LONG_CHARS = 10_000
 _MIN_LETTER_SHARE = 0.5
 _JUNK = {
     "markup or code": r"</[a-zA-Z][a-zA-Z0-9]*>|<[a-zA-Z]+ [a-zA-Z-]+=|\{.*[;=].*\}|\) ?\{$|\);$",
@@ -46,16 +49,9 @@ def clean_sentences(documents: pa.Array, settings: IngestSettings, tally: Tally)
 
     # The English rules also know the stops of other scripts. Only the abbreviations depend on the language.
     language = settings.languages[0] if len(settings.languages) == 1 else "en"
-    # One flat list, because a list per paragraph keeps the garbage collector busy.
-    found: list[str] = []
-    ends = []
-    for paragraph in texts.to_pylist():
-        found += sentencex.segment(language, paragraph)
-        ends.append(len(found))
-    sentences = pc.ascii_trim(pa.array(found, pa.large_string()), " ")
-    owners = np.repeat(owners, np.diff(ends, prepend=0))
+    sentences, paragraphs = split_sentences(texts, language)
     keep = _passes_filters(sentences, settings, tally)
-    return sentences.filter(keep), owners[keep]
+    return sentences.filter(keep), owners[paragraphs[keep]]
 
 
 def normalise(texts: pa.Array) -> pa.Array:
@@ -64,13 +60,15 @@ def normalise(texts: pa.Array) -> pa.Array:
     data, offsets = string_bytes(texts)
     spaces = data == ord(" ")
     unusual = rows_with(spaces[1:] & spaces[:-1], offsets) | rows_with((data < 0x20) | (data == 0x7F), offsets)
-    beyond_ascii = ~flags(pc.string_is_ascii(texts))
-    unusual[beyond_ascii] |= matches(texts.filter(beyond_ascii), _MAYBE_NOT_NORMAL)
+    unusual |= matches(texts, _MAYBE_NOT_NORMAL, among=rows_with(data >= 0xC2, offsets) & ~unusual)
     return rewrite(texts, unusual, _normalise_one)
 
 
 def _normalise_one(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", _REMOVE_INVISIBLE("", text)).split())
+    text = _REMOVE_INVISIBLE("", text)
+    if len(text) > _LONG_CHARS and not unicodedata.is_normalized("NFC", text):
+        text = pc.replace_substring_regex(text, _PILE_OF_MARKS, r"\1").as_py()
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _passes_filters(sentences: pa.Array, settings: IngestSettings, tally: Tally) -> np.ndarray:
@@ -85,14 +83,14 @@ def _passes_filters(sentences: pa.Array, settings: IngestSettings, tally: Tally)
     few_letters = symbol_counts > 0.2 * sizes
     visible = sizes[few_letters] - pc.count_substring(sentences.filter(few_letters), " ").to_numpy()
     few_letters[few_letters] = symbol_counts[few_letters] > (1 - _MIN_LETTER_SHARE) * visible
-    beyond_ascii = ~flags(pc.string_is_ascii(sentences))
-    few_letters[beyond_ascii] |= ~matches(sentences.filter(beyond_ascii), r"\pL")
+    beyond_ascii = rows_with(data >= 0xC2, offsets)
+    no_ascii_letter = beyond_ascii & ~matches(sentences, "[a-zA-Z]", among=beyond_ascii)
+    few_letters |= no_ascii_letter & ~matches(sentences, r"\pL", among=no_ascii_letter)
 
     verdicts = {"too short": sizes < settings.min_bytes, "too long": too_long, "few letters": few_letters}
     suspects = rows_with(_junk_bytes(data), offsets) | flags(pc.starts_with(sentences, "www."))
-    for reason, pattern in _JUNK.items():
-        verdicts[reason] = suspects.copy()
-        verdicts[reason][suspects] = matches(sentences.filter(suspects), pattern)
+    suspects = matches(sentences, "|".join(_JUNK.values()), among=suspects)
+    verdicts |= {reason: matches(sentences, pattern, among=suspects) for reason, pattern in _JUNK.items()}
     keep = sizes > 0
     for reason, dropped in verdicts.items():
         tally.add_texts(reason, sentences, keep & dropped)

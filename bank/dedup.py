@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sentbank.bank.keys import KEYED_ID, SLOTS
+from sentbank.bank.keys import KEYED_ID, SLOTS, unique_keys
 from sentbank.bank.ledger import KeyFile
 from sentbank.bank.manifest import Part
 from sentbank.bank.parts import SCHEMA, is_among, without_ids, write_parquet, write_part
@@ -63,7 +63,7 @@ def resolve_partition(shuffle: Shuffle, partition: int) -> Resolved:
     ids = np.concatenate([rows["id"] + first_id for rows, first_id in zip(slices, shuffle.first_ids, strict=True)])
     keys = np.concatenate([rows["key"] for rows in slices])
     del slices
-    keys, first_rows, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    keys, first_rows, inverse = unique_keys(keys)
     winners = ids[first_rows]
     is_new = np.ones(len(keys), bool)
     for known in shuffle.known:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sentbank.bank.strings import from_bytes, matches, rows_with, string_bytes
+from sentbank.bank.strings import flags, from_bytes, matches, rows_with, string_bytes
 
 _BREAK = r"\r\n?|\x{2028}|\x{2029}|\x{85}|\f"
 _BREAK_TAG = r"(?i)<br ?/?>|</?p>"
@@ -41,11 +41,12 @@ def split_paragraphs(documents: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _plain_text(documents: pa.Array) -> pa.Array:
     data, offsets = string_bytes(documents)
-    second, third = data[1:-1], data[2:]
-    unicode_breaks = ((second == 0x80) & (third >> 1 == 0xA8 >> 1)) | ((second == 0xC2) & (third == 0x85))
+    breaks = (data == ord("\r")) | (data == ord("\f"))
+    # U+0085 is C2 85 in UTF-8, and U+2028 and U+2029 end in 80 A8 and 80 A9.
+    breaks[1:] |= ((data[:-1] == 0xC2) & (data[1:] == 0x85)) | ((data[:-1] == 0x80) & (data[1:] | 1 == 0xA9))
     tagged = rows_with(data == ord("<"), offsets)
     for pattern, replacement, suspects in (
-        (_BREAK, "\n", rows_with(data >> 1 == ord("\f") >> 1, offsets) | rows_with(unicode_breaks, offsets - 1)),
+        (_BREAK, "\n", rows_with(breaks, offsets)),
         (_BREAK_TAG, "\n\n", tagged),
         (_STYLE_TAG, "", tagged),
     ):
@@ -83,7 +84,9 @@ def _wrapped(lines: pa.Array, owners: np.ndarray) -> np.ndarray:
     all_tight = np.bincount(block, tight)[block] == np.diff(block_ends, prepend=-1)[block] - 1
     prose = ends_in_stop | np.isin(block, block[stops]) | all_tight
 
-    runs_on = full & prose & ~stops & (matches(following, r"^[\p{Ll}\p{Lo}]") | matches(line, "[,，、]$"))
+    initials = pc.utf8_slice_codeunits(following, 0, 1)
+    starts_small = flags(pc.utf8_is_alpha(initials)) & ~flags(pc.utf8_is_upper(initials))
+    runs_on = full & prose & ~stops & (starts_small | matches(line, "[,，、]$"))
     # A capital may start a name or a new paragraph. The rest of the document tells, or else the shape of the block.
     owner, size = owners[at], owners[-1] + 1
     examples = np.bincount(owner[runs_on], minlength=size)[owner]
@@ -93,7 +96,7 @@ def _wrapped(lines: pa.Array, owners: np.ndarray) -> np.ndarray:
     )
     block_width = np.maximum.reduceat(widths, np.append(0, block_ends[:-1] + 1))[block]
     usual = tight & (block_width <= _USUAL_WIDTHS[1])
-    in_wrapped_text = like_the_rest | (usual & ends_in_stop & matches(line, r"\s\p{Ll}+$"))
+    in_wrapped_text = like_the_rest | matches(line, r"\s\p{Ll}+$", among=usual & ends_in_stop & ~stops & ~like_the_rest)
     starts_item = matches(following, r"^([-*•>|#]|\d+[.)]) ") & ~all_tight
     # After a stop, joining matters only for an abbreviation, which the sentence splitter knows better.
     joins = np.where(stops, like_the_rest & np.isin(block, block[runs_on]), in_wrapped_text)

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 
 from sentbank.bank.cleaning import clean_sentences
 from sentbank.bank.documents import read_documents
-from sentbank.bank.keys import KEYED_ID, sentence_keys, slot_bounds
+from sentbank.bank.keys import KEYED_ID, sentence_keys, slot_bounds, unique_keys
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.slices import Sliced, write_slices
 from sentbank.bank.sources import Unit, local_checksum, require_unchanged
@@ -91,7 +91,7 @@ def _read_checkpoints(store: Store, folder: str) -> Iterator[Split]:
 
 
 def _write_run(store: Store, folder: str, tables: list[pa.Table], keys: list[np.ndarray]) -> Run:
-    distinct, first_rows, inverse = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+    distinct, first_rows, inverse = unique_keys(np.concatenate(keys))
     is_first = np.zeros(len(inverse), bool)
     is_first[first_rows] = True
     keyed = np.empty(len(distinct), KEYED_ID)

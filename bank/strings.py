@@ -29,8 +29,20 @@ def flags(booleans: pa.Array) -> np.ndarray:
     return booleans.to_numpy(zero_copy_only=False)
 
 
-def matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return flags(pc.match_substring_regex(texts, pattern))
+def joined(texts: pa.Array, separator: str) -> pa.Array:
+    """An array of one text."""
+    together = pa.LargeListArray.from_arrays(np.array([0, len(texts)]), texts)
+    return pc.binary_join(together, pa.scalar(separator, pa.large_string()))
+
+
+def matches(texts: pa.Array, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
+    """With `among`, only those texts can match. If there are none, the pattern is not even compiled."""
+    if among is None:
+        return flags(pc.match_substring_regex(texts, pattern))
+    found = among.copy()
+    if among.any():
+        found[among] = matches(texts.filter(among), pattern)
+    return found
 
 
 def rewrite(texts: pa.Array, chosen: np.ndarray, function: Callable[[str], str]) -> pa.Array:

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sentbank.bank import splitting
 from sentbank.bank.cleaning import clean_sentences, normalise
-from sentbank.bank.keys import SLOTS, sentence_keys, slot_bounds
+from sentbank.bank.keys import SLOTS, sentence_keys, slot_bounds, unique_keys
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.tally import Tally
 
@@ -62,6 +63,27 @@ def test_other_scripts_are_split():
     ]
     sentence = "渡轮在他找到船票之前很久就离开了港口，所以他只好沿着北岸一直走到下一个小镇去找渔民帮忙。"
     assert clean(f"{sentence[:24]}\n{sentence[24:]}") == [sentence]
+
+
+def test_a_huge_chinese_paragraph_is_split_in_windows(monkeypatch):
+    expected = [f"渡轮在第{number}天离开了港口。" for number in range(3000)]
+    expected[7] = "好" * 9000 + "。"
+    segment, sizes = splitting.sentencex.segment, []
+
+    def watched(language, text):
+        sizes.append(text.count("。"))
+        return segment(language, text)
+
+    monkeypatch.setattr(splitting.sentencex, "segment", watched)
+    documents = strings([PROSE[0], "".join(expected), PROSE[1]])
+    found, owners = clean_sentences(documents, IngestSettings(max_chars=10_000), Tally())
+    assert found.to_pylist() == [PROSE[0], *expected, PROSE[1]]
+    assert owners.tolist() == [0, *[1] * 3000, 2]
+    assert max(sizes) < 500
+
+
+def test_a_pile_of_combining_marks_is_cut_short():
+    assert clean("x" + "\u0301\u0323" * 500_000, lines=True) == ["x" + "\u0323" * 15 + "\u0301" * 15]
 
 
 def test_each_filter_reports_what_it_dropped():
@@ -122,6 +144,18 @@ def test_a_document_is_cleaned_alike_in_any_batch(documents):
 def test_keys_ignore_only_case_and_spacing(first, second, same):
     keys = sentence_keys(normalise(strings([first, second])))
     assert (keys[0] == keys[1]) == same
+
+
+@pytest.mark.parametrize("shared_first_half", [False, True])
+def test_unique_keys_agrees_with_numpy(shared_first_half):
+    rng = np.random.default_rng(0)
+    raw = rng.integers(0, 256, (300, 16), np.uint8)
+    if shared_first_half:
+        raw[1, :8] = raw[0, :8]
+    keys = rng.choice(raw.view("S16").ravel(), 5000)
+    for some in (keys, keys[:0]):
+        expected = np.unique(some, return_index=True, return_inverse=True)
+        assert [found.tolist() for found in unique_keys(some)] == [wanted.tolist() for wanted in expected]
 
 
 def test_slots_follow_the_first_bits_of_a_key():
