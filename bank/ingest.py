@@ -23,7 +23,7 @@ from sentbank.bank.settings import IngestSettings
 from sentbank.bank.sources import SourceFile, list_files, plan_units
 from sentbank.bank.store import Record, Store
 from sentbank.bank.tally import Dropped, Tally
-from sentbank.bank.workers import Workers
+from sentbank.bank.workers import InProcess, Workers
 
 WAVE_BYTES = 32 << 30
 _DEFAULTS = IngestSettings()
@@ -72,11 +72,13 @@ def ingest(
     min_bytes: int = _DEFAULTS.min_bytes,
     max_chars: int = _DEFAULTS.max_chars,
     allow_changed: bool = False,
+    in_process_below: int = 0,
 ) -> IngestReport:
     """Add the sentences of files, folders or globs. A rerun resumes, skips known files and rebuilds damaged parts.
 
     With `lines`, each line or row is one sentence, and only `languages` (codes such as "en") filters it. A known file
-    whose content or settings differ is an error; `allow_changed` adds its new sentences instead.
+    whose content or settings differ is an error; `allow_changed` adds its new sentences instead. A job that reads fewer
+    bytes than `in_process_below` does not wait for the workers to start.
     """
     settings = IngestSettings(
         text_column=text_column,
@@ -110,8 +112,9 @@ def ingest(
                 break
             wave = _first_wave(pending)
             folder = work_folder("ingest", settings, plan_units(wave))
+            chosen = InProcess() if _bytes_to_read(pending, ledgers) < in_process_below else workers
             try:
-                _ingest_wave(store, workers, settings, wave, base, ledgers, totals, is_last=len(wave) == len(pending))
+                _ingest_wave(store, chosen, settings, wave, base, ledgers, totals, is_last=len(wave) == len(pending))
             except _OvertakenError:
                 continue
             except (DamagedError, FileNotFoundError) as error:
@@ -131,6 +134,10 @@ def ingest(
         dropped=totals.dropped,
         repaired=repaired,
     )
+
+
+def _bytes_to_read(files: Sequence[SourceFile], ledgers: Sequence[Ledger]) -> int:
+    return sum(file.weight for file in files) + sum(keys.file.size for ledger in ledgers for keys in ledger.keys)
 
 
 def _first_wave(files: Sequence[SourceFile]) -> Sequence[SourceFile]:

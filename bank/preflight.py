@@ -10,7 +10,7 @@ from sentbank.bank.languages import require_known
 from sentbank.bank.ledger import Ledger
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.sources import Piece, SourceFile
-from sentbank.bank.streams import extension
+from sentbank.bank.streams import BLOCK_BYTES, extension
 from sentbank.bank.tally import Tally
 
 _PROBED_LOCAL_FILES = 32
@@ -56,7 +56,7 @@ def probe_columns(files: Sequence[SourceFile], settings: IngestSettings) -> None
     local = [file for file in files[:: -(-len(files) // _PROBED_LOCAL_FILES)] if file.is_local]
     for file in dict.fromkeys([*local, *one_of_each_format.values()]):
         # Asking for a second batch takes a small file to its end, where truncation shows.
-        list(islice(read_documents(Piece(file=file), settings, Tally()), 2))
+        list(islice(read_documents(Piece(file=file), settings, Tally()), 2 if file.weight < 2 * BLOCK_BYTES else 1))
 
 
 def probe_sentences(files: Sequence[SourceFile], settings: IngestSettings) -> None:

@@ -22,6 +22,7 @@ TAR = ".tar"
 UNIT_BYTES = 32 << 20
 _UNIT_FILES = 2048
 _COMPRESSION_RATIO = 3
+_UNTOLD_BYTES = 64 << 20
 _PAPERWORK = re.compile(r"readme|licen[cs]e|copying|dataset_infos?\.json|(md5|sha\d+)sums", re.IGNORECASE)
 
 
@@ -42,6 +43,9 @@ class SourceFile(Record):
     @property
     def weight(self) -> int:
         """Roughly the bytes of text inside."""
+        if not self.size and is_http(self.name):
+            # A server that does not tell the size may send any amount.
+            return _UNTOLD_BYTES
         packed = is_compressed(self.name) or extension(self.name) in PARQUET
         return self.size * _COMPRESSION_RATIO if packed else self.size
 
@@ -175,8 +179,7 @@ def plan_units(files: Sequence[SourceFile]) -> list[Unit]:
         divisible = is_seekable(file.name) and extension(file.name) not in (TAR, *DELIMITED, *WARC)
         count = max(1, -(-file.weight // UNIT_BYTES)) if divisible else 1
         for number in range(count):
-            # A server that does not tell the size may send any amount.
-            weight = file.weight // count or (UNIT_BYTES if is_http(file.name) else 0)
+            weight = file.weight // count
             if not units or weight > room or len(units[-1]) == _UNIT_FILES:
                 units.append([])
                 room = UNIT_BYTES

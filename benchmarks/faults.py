@@ -21,7 +21,7 @@ from types import SimpleNamespace
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.ingest_measure import save
+from benchmarks.measure import save
 from sentbank.bank import dedup, sources
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.ingest import ingest

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.ingest_measure import measure, measure_sentbank, save
+from benchmarks.ingest_measure import measure, measure_sentbank
+from benchmarks.measure import save
 
 
 def thin(corpus: Path, every: int, out: Path) -> int:

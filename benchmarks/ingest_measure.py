@@ -1,8 +1,6 @@
 """What the ingest benchmarks share: timing a whole process tree, and sentbank's side of each comparison."""
 
 import json
-import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -41,35 +39,9 @@ def measure(*command: object) -> dict[str, float]:
     return {"seconds": round(seconds, 2), "peak_mb": round(peak_kb / 1024), **reported}
 
 
-def measure_sentbank(corpus: Path) -> dict[str, float]:
+def measure_sentbank(corpus: Path, *options: object) -> dict[str, float]:
+    """The command that a user types."""
     with tempfile.TemporaryDirectory() as bank:
-        return measure(sys.executable, "-m", "benchmarks.ingest_measure", corpus, bank)
-
-
-def save(name: str, results: dict[str, object]) -> None:
-    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    processor = models[0].partition(": ")[2] if models else platform.machine()
-    text = json.dumps({"hardware": f"{os.cpu_count()} threads of {processor}", **results}, indent=2)
-    (Path(__file__).parent / "results" / f"{name}.json").write_text(text + "\n")
-    print(text)
-
-
-def _ingest(corpus: str, bank: str) -> None:
-    from sentbank.bank.actors import RayWorkers
-    from sentbank.bank.ingest import ingest
-    from sentbank.bank.store import Store
-    from sentbank.cluster import connect
-
-    connect()
-    start = time.perf_counter()
-    with RayWorkers(connect) as workers:
-        report = ingest(Store(bank), [corpus], workers)
-    seconds = round(time.perf_counter() - start, 2)
-    stored_mb = sum(Store(bank).sizes("").values()) / 1e6
-    print(
-        json.dumps({"seconds_with_ray_running": seconds, "sentences": report.sentences, "stored_mb": round(stored_mb)})
-    )
-
-
-if __name__ == "__main__":
-    _ingest(*sys.argv[1:])
+        found = measure(sys.executable, "-m", "sentbank", "ingest", bank, corpus, "--json", *options)
+        stored = sum(path.stat().st_size for path in Path(bank).rglob("*") if path.is_file())
+    return {**{key: found[key] for key in ("seconds", "peak_mb", "sentences")}, "stored_mb": round(stored / 1e6)}

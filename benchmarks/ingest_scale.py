@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.ingest_measure import measure_sentbank, save
+from benchmarks.ingest_measure import measure_sentbank
+from benchmarks.measure import save
 from sentbank.bank.ingest import ingest
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.parts import live_sentences

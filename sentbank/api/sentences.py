@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from sentbank.bank.verify import VerifyReport
 
 _CLEANING = IngestSettings()
+# One core gets through this much text in about the time that Ray takes to start and stop.
+_NOT_WORTH_RAY_BYTES = 96 << 20
 
 
 def ingest(
@@ -42,10 +45,12 @@ def ingest(
     """Add the sentences of files, folders or globs. Rerunning resumes; new sources append.
 
     With `lines`, each line or row is one sentence and is kept whatever its length. A known file whose content or
-    settings have changed is an error, unless `allow_changed`.
+    settings have changed is an error, unless `allow_changed`. A small job runs without Ray, unless `address` or
+    `workers` is given.
     """
     from sentbank.bank.ingest import ingest
 
+    wants_ray = address or workers or os.environ.get("RAY_ADDRESS")
     with worker_pool(address, workers) as pool:
         return ingest(
             Store(bank),
@@ -57,6 +62,7 @@ def ingest(
             min_bytes=min_bytes,
             max_chars=max_chars,
             allow_changed=allow_changed,
+            in_process_below=0 if wants_ray else _NOT_WORTH_RAY_BYTES,
         )
 
 

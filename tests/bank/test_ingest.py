@@ -128,6 +128,21 @@ def test_ray_workers_give_the_same_bank(tmp_path, bank, corpus, ray_started, mon
     assert rows(on_ray) == rows(bank)
 
 
+def test_only_a_small_job_does_without_workers(tmp_path, bank, corpus):
+    def unreachable():
+        raise SentbankError("Ray was asked for")
+
+    def run(source):
+        return ingest(bank, [str(source)], RayWorkers(unreachable), in_process_below=10_000)
+
+    assert run(write_jsonl(tmp_path / "a.jsonl", sentences(5, 1))).added == 5
+    with pytest.raises(SentbankError, match="Ray was asked for"):
+        run(corpus)
+    add(bank, corpus)
+    with pytest.raises(SentbankError, match="Ray was asked for"):
+        run(write_jsonl(tmp_path / "small, but the bank's keys are not.jsonl", sentences(5, 2)))
+
+
 def test_an_altered_manifest_is_an_error(bank, corpus):
     add(bank, corpus)
     path = "manifests/000000000001.json"
