@@ -1,5 +1,6 @@
 """A pool of Ray actors that runs units of work."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,9 +9,13 @@ from typing import Any
 import ray
 
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.workers import Result, Unit
+from sentbank.bank.workers import Result, Staged, Unit
+
+# When one unit fails, Ray would print a traceback for each of the others that were under way.
+os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
 
 _RETRIES = 3
+_MAX_UNITS_A_GPU = 16
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def own_errors() -> Iterator[None]:
         if isinstance(error.cause, SentbankError | OSError):
             raise error.cause from None
         raise
-    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+    except (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
         raise SentbankError(
             f"A Ray worker kept dying ({str(error).splitlines()[0]}). "
             "Finished work is kept: check memory on the nodes, then run the same command again."
@@ -34,6 +39,22 @@ class _Worker:
 
     def run(self, function: Callable[[Unit], Result], unit: Unit) -> Result:
         return function(unit)
+
+
+def _all_on_the_actor(function: Callable[[Unit], Result]) -> Callable[[Any, Unit], Any]:
+    shared = ray.put(function)
+    return lambda actor, unit: actor.run.remote(shared, unit)
+
+
+def _fed_by_tasks(stages: Staged[Unit, Result]) -> Callable[[Any, Unit], Any]:
+    """What the steps hand on goes through the object store, never through the driver."""
+    feed, compute, finish = map(ray.put, (stages.feed, stages.compute, stages.finish))
+    task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_call)
+    return lambda actor, unit: task.remote(finish, unit, actor.run.remote(compute, task.remote(feed, unit)))
+
+
+def _call(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(*arguments)
 
 
 class RayWorkers:
@@ -63,11 +84,14 @@ class RayWorkers:
         if not units:
             return
         actors = self._pool(min(len(units), self.width(gpu=gpu)), self._use_gpus(gpu))
-        shared = ray.put(function)
+        if self._on_gpus and isinstance(function, Staged):
+            submit, depth = _fed_by_tasks(function), self._depth(function, len(actors))
+        else:
+            submit, depth = _all_on_the_actor(function), 1
         waiting = deque(enumerate(units))
         running: dict[Any, tuple[Any, int | None]] = {}
         # An actor gets work only once it has answered, so one that the cluster cannot place holds nothing up.
-        for actor in actors:
+        for actor in actors * depth:
             running[actor.run.remote(bool, None)] = (actor, None)
         unfinished = len(units)
         while unfinished:
@@ -77,10 +101,16 @@ class RayWorkers:
                 result = ray.get(finished)
             if waiting:
                 following, unit = waiting.popleft()
-                running[actor.run.remote(shared, unit)] = (actor, following)
+                running[submit(actor, unit)] = (actor, following)
             if position is not None:
                 unfinished -= 1
                 yield position, result
+
+    def _depth(self, stages: Staged[Unit, Result], gpus: int) -> int:
+        """Units under way for each GPU: enough for its share of the CPUs, too few to make the object store spill."""
+        stores = [node["Resources"].get("object_store_memory", 0) for node in ray.nodes() if node["Alive"]]
+        room = int(min(stores) * len(stores)) // (2 * stages.bytes_in_transit * gpus)
+        return max(1, min(self._count("CPU") // gpus + 2, room, _MAX_UNITS_A_GPU))
 
     def _count(self, resource: str) -> int:
         self._connect()
@@ -94,7 +124,9 @@ class RayWorkers:
         if on_gpus != self._on_gpus:
             self._release()
             self._on_gpus = on_gpus
-        worker = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_restarts=-1, max_task_retries=_RETRIES)(_Worker)
+        # A GPU's actor reserves no CPU, so the tasks that feed it always find one.
+        resources = {"num_cpus": int(not on_gpus), "num_gpus": int(on_gpus)}
+        worker = ray.remote(**resources, max_restarts=-1, max_task_retries=_RETRIES)(_Worker)
         self._actors += [worker.remote() for _ in range(size - len(self._actors))]
         return self._actors[:size]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,6 +15,19 @@ Unit = TypeVar("Unit")
 Result = TypeVar("Result")
 Receipt = TypeVar("Receipt", bound=Record)
 _LITTLE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Staged(Generic[Unit, Result]):
+    """Work on a unit in three steps. Only `compute` takes up a GPU's time, and there the steps overlap."""
+
+    feed: Callable[[Unit], Any]
+    compute: Callable[[Any], Any]
+    finish: Callable[[Unit, Any], Result]
+    bytes_in_transit: int  # About what one unit's steps hand on.
+
+    def __call__(self, unit: Unit) -> Result:
+        return self.finish(unit, self.compute(self.feed(unit)))
 
 
 class Workers(Protocol):
@@ -68,7 +82,7 @@ def map_resumably(
 
     A receipt is named after its unit, so `folder` must be named after every other setting that shapes the result.
     """
-    paths = [f"{folder}/{fingerprint(unit)}.json" for unit in units]
+    paths = [_receipt_path(folder, unit) for unit in units]
     present = {f"{folder}/{name}" for name in store.names(folder)}
     receipts: dict[int, Receipt] = {}
     for position, path in enumerate(paths):
@@ -81,15 +95,20 @@ def map_resumably(
     for position, receipt in receipts.items():
         on_done(units[position], receipt)
     pending = [position for position in range(len(units)) if position not in receipts]
-    run = partial(_run_and_record, store, function)
-    for done, receipt in workers.map(run, [(paths[position], units[position]) for position in pending], gpu=gpu):
+    run: Callable[[Unit], Receipt] = partial(_run_and_record, store, folder, function)
+    if isinstance(function, Staged):
+        run = replace(function, finish=partial(_run_and_record, store, folder, function.finish))
+    for done, receipt in workers.map(run, [units[position] for position in pending], gpu=gpu):
         receipts[pending[done]] = receipt
         on_done(units[pending[done]], receipt)
     return [receipts[position] for position in range(len(units))]
 
 
-def _run_and_record(store: Store, function: Callable[[Unit], Receipt], job: tuple[str, Unit]) -> Receipt:
-    path, unit = job
-    receipt = function(unit)
-    store.write(path, receipt.model_dump_json().encode())
+def _receipt_path(folder: str, unit: object) -> str:
+    return f"{folder}/{fingerprint(unit)}.json"
+
+
+def _run_and_record(store: Store, folder: str, function: Callable[..., Receipt], unit: object, *rest: Any) -> Receipt:
+    receipt = function(unit, *rest)
+    store.write(_receipt_path(folder, unit), receipt.model_dump_json().encode())
     return receipt

@@ -3,10 +3,10 @@
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-import faiss
 import numpy as np
 import pyarrow as pa
 
@@ -16,10 +16,12 @@ from sentbank.bank.parts import deleted_ids, is_among, read_part
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.bank.strings import from_bytes, string_bytes
 from sentbank.index.blocks import block_checksums
-from sentbank.index.codebook import Codebook, load_codebook
+from sentbank.index.codebook import load_codebook
 from sentbank.index.coding import Codes
+from sentbank.index.faiss_files import write_scan
 from sentbank.index.generation import INDEX_FOLDER, ShardFiles
-from sentbank.index.shard import ENTRY, Shard
+from sentbank.index.shard import ENTRY
+from sentbank.index.stored_codes import live_codes
 
 _COPY_ROWS = 1 << 16
 Ranged = TypeVar("Ranged", Part, Codes, ShardFiles)
@@ -59,7 +61,8 @@ def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
         coded = np.memmap(scratch / "codes", codebook.coded_type, "r")
         ids, lists = np.array(coded["id"]), np.array(coded["list"])
         order = np.lexsort((ids, lists))
-        _write_scan(scratch / "scan", codebook, coded["scan"], order, np.bincount(lists, minlength=codebook.lists))
+        with (scratch / "scan").open("wb") as file:
+            write_scan(file, codebook, lists[order], coded["scan"][order])
         with (scratch / "records").open("wb") as file:
             text_bytes = _write_records(file, scratch / "text", store, unit.parts, ids[order], coded["fine"], order)
         shard = ShardFiles(
@@ -75,29 +78,12 @@ def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
 
 
 def _live_codes(store: Store, codebook_file: Blob, unit: Assembly) -> Iterator[np.ndarray]:
-    def everything() -> Iterator[np.ndarray]:
-        for shard in unit.shards:
-            yield from Shard(store, codebook_file, shard).coded()
-        for codes in unit.codes:
-            yield np.frombuffer(store.get(codes.file), load_codebook(store, codebook_file).coded_type)
-
-    deleted = deleted_ids(store)
-    for coded in everything():
+    record, deleted = load_codebook(store, codebook_file).coded_type, deleted_ids(store)
+    fresh = (np.frombuffer(store.get(codes.file), record) for codes in unit.codes)
+    for coded in chain(live_codes(store, codebook_file, unit.shards), fresh):
         ids = coded["id"]
         wanted = (ids >= unit.first_id) & (ids < unit.end_id) & ~is_among(ids, deleted)
         yield coded if wanted.all() else coded[wanted]
-
-
-def _write_scan(file: Path, codebook: Codebook, codes: np.ndarray, order: np.ndarray, sizes: np.ndarray) -> None:
-    # FAISS corrupts codes that are added straight to a fast-scan index, so fill a plain one and convert it.
-    index = codebook.empty_index()
-    for number, rows in enumerate(np.split(np.arange(len(order)), np.cumsum(sizes)[:-1])):
-        if len(rows):
-            members = np.ascontiguousarray(codes[order[rows]])
-            index.invlists.add_entries(number, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(members))
-    index.ntotal = len(order)
-    with file.open("wb") as output:
-        faiss.write_index(faiss.IndexIVFPQFastScan(index), faiss.PyCallbackIOWriter(output.write))
 
 
 def _write_records(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,19 +15,24 @@ from sentbank.bank.progress import notice, progress_bar
 from sentbank.bank.store import Record, Store, blobs_in, fingerprint
 from sentbank.bank.workers import InProcess, Workers, map_files, map_resumably
 from sentbank.index.assembly import Assembled, Assembly, assemble
-from sentbank.index.coding import Codes, code_slice, slices
+from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import announce_time
 from sentbank.index.generation import Generation, ShardFiles, Space, Tuning
+from sentbank.index.layout import Sizing
+from sentbank.index.recipe import Recipe
 from sentbank.index.sharding import MAX_SHARDS, shard_ranges
 from sentbank.index.space import make_space, mend_space
+from sentbank.index.stored_codes import decoded_sample
+from sentbank.index.vector_files import VectorFiles, VectorSlice
 from sentbank.index.wanted import Wanted
 
 DEFAULT_RECALL = 0.9
 _MAX_RECALL = 0.99
+Unit = TypeVar("Unit", Slice, VectorSlice)
 
 # Finds how hard these shards must be searched to reach a recall.
-Tune = Callable[[Store, Manifest, Space, Sequence[ShardFiles], float], Tuning]
+Tune = Callable[..., Tuning]
 
 
 class IndexReport(Record):
@@ -52,27 +57,30 @@ def build_index(
     tune: Tune,
     *,
     encoder: str | None = None,
+    vectors: str | None = None,
+    factory: str | None = None,
+    memory: str | int | None = None,
     shards: int | None = None,
     recall: float | None = None,
     rebuild: bool = False,
 ) -> IndexReport:
-    """Index whatever is not indexed yet. Without `encoder` or `recall`, a bank keeps the ones that it has."""
+    """Index whatever is not indexed yet. A bank keeps the encoder, sizing and recall that are not given."""
     if shards is not None and not 1 <= shards <= MAX_SHARDS:
         raise SentbankError(f"--shards must be from 1 to {MAX_SHARDS:,}, not {shards}.")
     if recall is not None and not 0 < recall <= _MAX_RECALL:
         raise SentbankError(f"--recall is a share above 0 and at most {_MAX_RECALL}, such as 0.95; not {recall}.")
+    sizing = Sizing.given(factory, memory)
     manifest = _open_for_indexing(store)
-    if encoder is None and manifest.index is None:
+    if encoder is None and vectors is None and manifest.index is None:
         encoder = DEFAULT_MODEL
-    wanted = None if encoder is None else Wanted.named(encoder)
-    if rebuild and wanted is None:
-        wanted = Wanted.as_before(store, Generation.required(store, manifest).space)
+    given = None if vectors is None else VectorFiles.open(vectors, store)
+    asked = Recipe(None if encoder is None else Wanted.named(encoder), given, sizing)
 
     with writing(store):
         build = _Build(store, workers, _open_for_indexing(store))
         while True:
             try:
-                return build.run(tune, wanted, shards, recall, rebuild=rebuild)
+                return build.run(tune, asked, shards, recall, rebuild=rebuild)
             except (DamagedError, FileNotFoundError) as error:
                 build.require_undisturbed(open_manifest(store))
                 path = getattr(error, "url", "").removeprefix(f"{store.url}/")
@@ -107,34 +115,38 @@ class _Build:
     manifest: Manifest
 
     def run(
-        self, tune: Tune, wanted: Wanted | None, shard_count: int | None, recall: float | None, *, rebuild: bool
+        self, tune: Tune, asked: Recipe, shard_count: int | None, recall: float | None, *, rebuild: bool
     ) -> IndexReport:
         store, manifest = self.store, self.manifest
         current = Generation.of(manifest)
         if current:
             store.remove(current.work)  # Still there if its build was killed just after the commit.
-            wanted = wanted if rebuild else self._replacement(current.space, wanted)
-        work = f"work/index-{fingerprint(manifest.index, wanted and (wanted.revision, wanted.name.static))}"
+        damaged = known_damage(store, blobs_in(current.shards if current else ()))
+        recipe = self._replacement(current, asked, bool(damaged), rebuild=rebuild) if current else asked
+        work = f"work/index-{fingerprint(manifest.index, recipe and recipe.fingerprint)}"
         target = recall or (current.tuning.target if current else DEFAULT_RECALL)
-        kept = None if wanted else current
-        space = kept.space if kept else self._new_space(work, wanted)
+        kept = None if recipe else current
+        space = kept.space if kept else self._new_space(work, recipe)
         folder = f"{work}/{fingerprint(space)}"
 
         old = kept.shards if kept else ()
-        damaged = known_damage(store, blobs_in(old))
         sound = [shard for shard in old if damaged.isdisjoint(blobs_in(shard))]
         indexed = kept.end_id if kept else 0
         ranges = [(shard.first_id, shard.end_id) for shard in old if shard not in sound] + [(indexed, manifest.next_id)]
-        codes = self._encode(folder, space, ranges, announce=kept is not None)
+        if recipe and recipe.vectors:
+            units = recipe.vectors.slices(store, manifest)
+            codes = self._code(folder, units, partial(code_vectors, store, folder, space), gpu=False)
+        else:
+            codes = self._encode(folder, space, ranges, announce=kept is not None)
         appended = [unit for unit in codes if unit.first_id >= indexed and unit.rows]
-        shards = self._assemble(
-            folder, space, shard_ranges(old, appended, space.layout.shard_rows, shard_count), codes, sound
-        )
+        bounds = shard_ranges(old, appended, space.layout.shard_rows, shard_count)
+        shards = self._assemble(folder, space, bounds, codes, sound)
 
         if kept and (shards, target, manifest.next_id) == (kept.shards, kept.tuning.target, kept.end_id):
             generation = kept
         else:
-            tuning = tune(store, manifest, space, shards, target)
+            queries = None if space.encoder else decoded_sample(store, space.codebook, shards)
+            tuning = tune(store, manifest, space, shards, target, queries=queries)
             generation = Generation(space=space, shards=shards, end_id=manifest.next_id, tuning=tuning, work=work)
             manifest = commit(store, partial(self._with_index, generation))
         store.remove(work)
@@ -159,26 +171,30 @@ class _Build:
         self.require_undisturbed(newest)
         return newest.model_copy(update={"index": generation.model_dump(mode="json")})
 
-    def _replacement(self, space: Space, wanted: Wanted | None) -> Wanted | None:
-        """The encoder of a new generation, or None if the present one can go on."""
-        if wanted and not wanted.matches(space):
-            notice(f"The index was built with another encoder or revision ({space.name}), so it is built anew.")
-            return wanted
-        if not mend_space(self.store, space):
-            notice("The index's encoder or codebook is damaged beyond repair, so it is built anew.")
-            return wanted or Wanted.named(space.name)
-        if space.is_outgrown(self.manifest.sentences):
-            notice(
-                f"The bank has outgrown a codebook trained on {space.trained_on:,} sentences, so it is indexed anew."
-            )
-            return wanted or Wanted.as_before(self.store, space)
-        return None
+    def _replacement(self, current: Generation, asked: Recipe, shards_damaged: bool, *, rebuild: bool) -> Recipe | None:
+        """What to make a new generation from, or None if the present one can go on."""
+        store, space = self.store, current.space
+        intact, reason = True, asked.difference(space)
+        # A build from a new source reads nothing of the old one, so has no need to mend it.
+        if not ((reason or rebuild) and (asked.wanted or asked.vectors)) and not mend_space(store, space):
+            intact, reason = False, "The index's encoder or codebook is damaged beyond repair"
+        elif not reason and space.is_outgrown(self.manifest.sentences):
+            reason = f"The bank has outgrown an index laid out for {space.trained_on:,} sentences"
+        elif not reason and not space.encoder and (shards_damaged or current.unindexed(store, self.manifest)):
+            reason = "The index lacks some sentences and has no encoder"
+        if not (reason or rebuild):
+            return None
+        recipe = asked.completed(store, space, intact=intact)
+        if reason:
+            notice(f"{reason}, so it is built anew.")
+        return recipe
 
-    def _new_space(self, work: str, wanted: Wanted | None) -> Space:
-        assert wanted is not None
+    def _new_space(self, work: str, recipe: Recipe | None) -> Space:
+        assert recipe is not None
+        recipe.check(self.store, self.manifest)
 
         def make(_: str) -> Space:
-            return make_space(self.store, self.workers, work, self.manifest, wanted)
+            return make_space(self.store, self.workers, work, self.manifest, recipe)
 
         while True:
             [space] = map_resumably(InProcess(), self.store, work, make, ["space"], Space)
@@ -187,22 +203,27 @@ class _Build:
             self.store.remove(work)
 
     def _encode(self, folder: str, space: Space, ranges: list[tuple[int, int]], *, announce: bool) -> list[Codes]:
+        if not space.encoder:
+            return []
         units = [unit for first_id, end_id in ranges for unit in slices(self.manifest.parts, first_id, end_id, space)]
-        total = sum(unit.likely_rows for unit in units)
         if announce:
+            total = sum(unit.likely_rows for unit in units)
             announce_time(
                 self.store, self.workers, self.manifest, space.model, space.layout, total, static=bool(space.table)
             )
-        with progress_bar("Encoding", total, "sentences") as bar:
+        return self._code(folder, units, slice_coder(self.store, folder, space), gpu=not space.is_static)
+
+    def _code(self, folder: str, units: Sequence[Unit], code: Callable[[Unit], Codes], *, gpu: bool) -> list[Codes]:
+        with progress_bar("Encoding", sum(unit.likely_rows for unit in units), "sentences") as bar:
             return map_resumably(
                 self.workers,
                 self.store,
                 folder,
-                partial(code_slice, self.store, folder, space),
+                code,
                 units,
                 Codes,
                 on_done=lambda unit, _: bar.update(unit.likely_rows),
-                gpu=True,
+                gpu=gpu,
             )
 
     def _assemble(

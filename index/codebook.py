@@ -25,7 +25,7 @@ class Codebook(CodebookArrays):
         rotation = _principal_rotation(vectors, layout.subspaces, width)
         points = vectors @ rotation
         centroids = train_centroids(points, layout.lists)
-        points = points[:_PRODUCT_SAMPLE]
+        points = points[:: -(-len(points) // _PRODUCT_SAMPLE)]
         residuals = points - centroids[Assigner(centroids)(points)]
         product = faiss.ProductQuantizer(layout.dimensions, layout.subspaces, layout.bits)
         product.cp.min_points_per_centroid = 1
@@ -40,7 +40,7 @@ class Codebook(CodebookArrays):
             spreads=spreads.clip(min=spreads.mean() / 4 + 1e-6),
             noise=np.zeros(()),
         )
-        return replace(codebook, noise=codebook._score_noise(vectors[-_BATCH:]))
+        return replace(codebook, noise=codebook._score_noise(vectors[:: -(-len(vectors) // _BATCH)]))
 
     def encode(self, ids: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """One `coded_type` record for each unit vector."""
@@ -49,6 +49,13 @@ class Codebook(CodebookArrays):
         for start in range(0, len(ids), _BATCH):
             self._encode_into(coded[start : start + _BATCH], vectors[start : start + _BATCH] @ self.rotation)
         return coded
+
+    def decode(self, coded: np.ndarray) -> np.ndarray:
+        """The unit vectors that records describe."""
+        fine = coded["fine"]
+        points = self.centroids[coded["list"]] + self._product.decode(np.ascontiguousarray(coded["scan"]))
+        points += fine["scale"][:, None] * self._scalar.decode(np.ascontiguousarray(fine["code"]))
+        return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True) @ self.rotation.T)
 
     def nearest_lists(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For rotated queries, the `count` best lists, best first, and their centroids' scores."""
@@ -93,7 +100,7 @@ class Codebook(CodebookArrays):
     def _score_noise(self, vectors: np.ndarray) -> np.ndarray:
         coded = np.empty(len(vectors), self.coded_type)
         described = self._encode_into(coded, vectors @ self.rotation) * coded["fine"]["gain"][:, None]
-        return np.asarray((vectors[:256] @ (vectors - described @ self.rotation.T).T).std())
+        return np.asarray((vectors[::8] @ (vectors - described @ self.rotation.T).T).std())
 
     @cached_property
     def _assign(self) -> Assigner:

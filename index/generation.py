@@ -6,6 +6,7 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import Manifest, read_ids
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.index.encoders.load import EncoderFiles
+from sentbank.index.encoders.spec import TABLE_FILE
 from sentbank.index.layout import Layout, Sizing
 
 INDEX_FOLDER = "index"
@@ -29,6 +30,10 @@ class Space(Record):
     @property
     def encoder(self) -> EncoderFiles:
         return self.table or self.model
+
+    @property
+    def is_static(self) -> bool:
+        return TABLE_FILE in self.encoder
 
     @property
     def lists(self) -> int:

@@ -1,6 +1,7 @@
 """Making what a generation's shards share: storing the model, distilling a table from it, and training the codebook."""
 
 import io
+import math
 import os
 import tempfile
 from collections.abc import Sequence
@@ -19,49 +20,50 @@ from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
 from sentbank.bank.workers import Workers, map_resumably
 from sentbank.index.codebook import Codebook
-from sentbank.index.encoders.base import EncoderSpec
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
+from sentbank.index.encoders.spec import TABLE_FILE
 from sentbank.index.estimate import announce_time
 from sentbank.index.generation import INDEX_FOLDER, Space
 from sentbank.index.layout import Layout, Sizing, sample_size
+from sentbank.index.recipe import Recipe
+from sentbank.index.vector_files import VectorSlice
 from sentbank.index.wanted import Wanted
 
 _SPARES_FOLDER = f"{INDEX_FOLDER}/spares"
+_MAX_BATCH = 16_384
+_MAX_SAMPLED_SLICES = 1024
 
 
 class _Vectors(Record):
     file: Blob
 
 
-def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, wanted: Wanted) -> Space:
+def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, recipe: Recipe) -> Space:
     """The samples' vectors are kept under `work`, so that a rerun resumes."""
-    name, model = wanted.name, wanted.model
-    model_files = store_encoder(store, INDEX_FOLDER, model)
-    layout = Sizing().layout(EncoderSpec.read(model).dimensions, manifest.sentences)
-    announce_time(store, workers, manifest, model_files, layout, manifest.sentences, static=name.static)
-    table = None
-    if name.static:
-        sample = sample_sentences(store, manifest, sentences_to_fit(manifest.sentences), seed=0)["text"]
-        texts = pa.chunked_array([vocabulary(model), *sample.chunks])
-        vectors = _encode(store, workers, work, "Distilling", model_files, texts, batch_rows=1024)
-        [(_, table)] = workers.map(partial(_fit_table, store, model_files, sample), [vectors], gpu=True)
-
-    sample = sample_sentences(store, manifest, sample_size(layout, manifest.sentences), seed=1)["text"]
-    batch_rows = 16_384 if table else int(np.clip(len(sample) // 64, 256, 16_384))
-    vectors = _encode(store, workers, work, "Sampling", table or model_files, sample, batch_rows)
+    wanted, layout = recipe.wanted, recipe.layout(manifest.sentences)
+    model = store_encoder(store, INDEX_FOLDER, wanted.model) if wanted else {}
+    count, table = sample_size(layout, manifest.sentences), None
+    if recipe.vectors:
+        vectors = _sample_given(store, workers, work, recipe.vectors.slices(store, manifest), count)
+    else:
+        assert wanted is not None
+        announce_time(store, workers, manifest, model, layout, manifest.sentences, static=wanted.name.static)
+        table = _distil(store, workers, work, manifest, model) if wanted.name.static else None
+        sample = sample_sentences(store, manifest, count, seed=1)["text"]
+        vectors = _encode(store, workers, work, "Sampling", table or model, sample)
     [(_, codebook)] = workers.map(partial(_train_codebook, store, layout), [vectors], gpu=True)
     irreplaceable = [codebook, *(table or {}).values()]
     return Space(
-        name=str(name),
-        revision=wanted.revision,
-        model=model_files,
+        name=str(wanted.name) if wanted else "given vectors",
+        revision=wanted.revision if wanted else "",
+        model=model,
         table=table,
-        dimensions=EncoderSpec.read(model).dimensions,
+        vectors=recipe.vectors.fingerprint if recipe.vectors else None,
+        dimensions=recipe.dimensions,
         codebook=codebook,
         layout=layout,
-        sizing=Sizing(),
-        vectors=None,
+        sizing=recipe.sizing or Sizing(),
         trained_on=manifest.sentences,
         spares=tuple(store.put(_SPARES_FOLDER, Path(blob.path).suffix, store.get(blob)) for blob in irreplaceable),
     )
@@ -80,27 +82,60 @@ def mend_space(store: Store, space: Space) -> bool:
     return not known_damage(store, damaged)
 
 
+def _distil(store: Store, workers: Workers, work: str, manifest: Manifest, model: EncoderFiles) -> EncoderFiles:
+    sample = sample_sentences(store, manifest, sentences_to_fit(manifest.sentences), seed=0)["text"]
+    texts = pa.chunked_array([vocabulary(fetch_encoder(store, model)), *sample.chunks])
+    vectors = _encode(store, workers, work, "Distilling", model, texts)
+    [(_, table)] = workers.map(partial(_fit_table, store, model, sample), [vectors], gpu=True)
+    return table
+
+
 def _encode(
-    store: Store,
-    workers: Workers,
-    work: str,
-    title: str,
-    encoder: EncoderFiles,
-    texts: pa.ChunkedArray,
-    batch_rows: int,
+    store: Store, workers: Workers, work: str, title: str, encoder: EncoderFiles, texts: pa.ChunkedArray
 ) -> list[_Vectors]:
-    batches = [texts[start : start + batch_rows].to_pylist() for start in range(0, len(texts), batch_rows)]
+    static = TABLE_FILE in encoder
+    rows = _MAX_BATCH if static else int(np.clip(len(texts) // 64, 256, _MAX_BATCH))
+    batches = [texts[start : start + rows].to_pylist() for start in range(0, len(texts), rows)]
     folder = f"{work}/{fingerprint(encoder)}"
     encode = partial(_encode_batch, store, folder, encoder)
     with progress_bar(title, len(texts), "texts") as bar:
         return map_resumably(
-            workers, store, folder, encode, batches, _Vectors, on_done=lambda batch, _: bar.update(len(batch)), gpu=True
+            workers,
+            store,
+            folder,
+            encode,
+            batches,
+            _Vectors,
+            on_done=lambda batch, _: bar.update(len(batch)),
+            gpu=not static,
         )
 
 
 def _encode_batch(store: Store, folder: str, encoder: EncoderFiles, texts: list[str]) -> _Vectors:
+    return _write(store, folder, bank_encoder(store, encoder, gpu=True).encode(texts))
+
+
+def _sample_given(store: Store, workers: Workers, work: str, units: list[VectorSlice], count: int) -> list[_Vectors]:
+    units = units[:: -(-len(units) // _MAX_SAMPLED_SLICES)]
+    total = sum(unit.likely_rows for unit in units)
+    sample = partial(_sample_slice, store, work, count / total)
+    with progress_bar("Sampling", total, "vectors") as bar:
+        return map_resumably(
+            workers, store, work, sample, units, _Vectors, on_done=lambda unit, _: bar.update(unit.likely_rows)
+        )
+
+
+def _sample_slice(store: Store, folder: str, share: float, unit: VectorSlice) -> _Vectors:
+    rng = np.random.default_rng(0)
+    chosen = [
+        rng.choice(vectors, math.ceil(min(1, share) * len(ids)), replace=False) for ids, vectors in unit.batches(store)
+    ]
+    return _write(store, folder, np.concatenate(chosen))
+
+
+def _write(store: Store, folder: str, vectors: np.ndarray) -> _Vectors:
     file = io.BytesIO()
-    np.save(file, bank_encoder(store, encoder, gpu=True).encode(texts).astype(np.float16))
+    np.save(file, vectors.astype(np.float16))
     return _Vectors(file=store.put(folder, ".npy", file.getvalue()))
 
 

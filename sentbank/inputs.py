@@ -2,6 +2,8 @@
 
 import os
 
+import pyarrow as pa
+
 from sentbank.bank.columns import Column
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.sources import DELIMITED
@@ -11,14 +13,24 @@ from sentbank.bank.urls import public_name
 from sentbank.train.tasks import TEXT_NAMES
 
 
+def read_rows(file: str | os.PathLike[str], text_column: str | None) -> pa.Array:
+    """The text column of a table or the lines of a text file, one for one."""
+    if not _is_table(file, text_column):
+        return read_lines(file)
+    column = read_columns(file, [Column("text", "--text-column", text_column, TEXT_NAMES)])["text"]
+    return column.fill_null("").combine_chunks()
+
+
 def read_texts(file: str | os.PathLike[str], text_column: str | None) -> list[str]:
-    """The text column of a table, row for row, or the lines of a text file that are not blank."""
-    name = public_name(os.fspath(file))
-    if text_column is not None or extension(name) in (*DELIMITED, *JSON_LINES, *PARQUET):
-        column = read_columns(file, [Column("text", "--text-column", text_column, TEXT_NAMES)])["text"]
-        texts = column.fill_null("").to_pylist()
-    else:
-        texts = [line for line in read_lines(file).to_pylist() if line.strip()]
+    """Like `read_rows`, without the blank lines of a text file."""
+    texts: list[str] = read_rows(file, text_column).to_pylist()
+    if not _is_table(file, text_column):
+        texts = [line for line in texts if line.strip()]
     if not texts:
+        name = public_name(os.fspath(file))
         raise SentbankError(f"{name} holds no text. Give a table with a text column, or one text on each line.")
-    return list(texts)
+    return texts
+
+
+def _is_table(file: str | os.PathLike[str], text_column: str | None) -> bool:
+    return text_column is not None or extension(public_name(os.fspath(file))) in (*DELIMITED, *JSON_LINES, *PARQUET)

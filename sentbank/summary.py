@@ -12,6 +12,7 @@ class IndexInfo(Record):
     sentences: int
     shards: int
     lists: int
+    factory: str
     recall: float
     recall_target: float
     memory_bytes: int
@@ -39,7 +40,7 @@ class BankInfo(Record):
         if index := self.index:
             waiting = self.sentences - index.sentences
             rows |= {
-                "index": f"{index.sentences:,} sentences in {index.shards} shard(s) of {index.lists:,} lists, "
+                "index": f"{index.sentences:,} sentences in {index.shards} shard(s) of {index.factory}, "
                 f"{_megabytes(index.stored_bytes)} stored, {_megabytes(index.memory_bytes)} in memory",
                 "not indexed": waiting and f"{waiting:,}: run `sentbank index`",
                 "encoder": f"{index.encoder}, {index.dimensions} dimensions",
@@ -59,6 +60,7 @@ def summarise(store: Store, version: int | None) -> BankInfo:
             sentences=manifest.sentences - generation.unindexed(store, manifest),
             shards=len(generation.shards),
             lists=generation.space.lists,
+            factory=str(generation.space.layout),
             recall=generation.tuning.recall,
             recall_target=generation.tuning.target,
             memory_bytes=sum(shard.scan.size for shard in generation.shards),

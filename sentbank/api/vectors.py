@@ -12,9 +12,9 @@ from sentbank.api.arguments import shard_opener, worker_pool
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.store import Store
-from sentbank.bank.tables import read_lines
 from sentbank.index.generation import Generation
-from sentbank.outputs import Location, Saved, check_output, deliver_vectors
+from sentbank.inputs import read_rows
+from sentbank.outputs import Location, Saved, check_output, deliver_vectors, new_file
 from sentbank.summary import BankInfo, summarise
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ def index(
     bank: Location,
     *,
     encoder: Location | None = None,
+    vectors: Location | None = None,
+    factory: str | None = None,
+    memory: str | int | None = None,
     shards: int | None = None,
     recall: float | None = None,
     rebuild: bool = False,
@@ -33,16 +36,28 @@ def index(
 ) -> IndexReport:
     """Encode and index whatever is not indexed yet.
 
-    `encoder` is a sentence-transformers model or folder, `static`, or `static:MODEL`. It and `recall` default to what
-    the bank's index has, and for a first index to all-MiniLM-L6-v2 and 0.9.
+    `encoder` is a sentence-transformers model or folder, `static`, or `static:MODEL`. `vectors` is a .npy or Parquet
+    file, or a glob, with a row for each sentence in the order of `export`; `encoder` then names their model.
+    `factory` is a FAISS IVF-PQ string, and `memory` a budget for search such as "40GB". What is not given stays as the
+    bank's index has it, and a first index has all-MiniLM-L6-v2 and a recall of 0.9.
     """
     from sentbank.index.build import build_index
     from sentbank.retrieve.tuning import tune
 
-    name = None if encoder is None else os.fspath(encoder)
     tuner = partial(tune, shard_opener(address, None))
     with worker_pool(address, workers) as pool:
-        return build_index(Store(bank), pool, tuner, encoder=name, shards=shards, recall=recall, rebuild=rebuild)
+        return build_index(
+            Store(bank),
+            pool,
+            tuner,
+            encoder=None if encoder is None else os.fspath(encoder),
+            vectors=None if vectors is None else os.fspath(vectors),
+            factory=factory,
+            memory=memory,
+            shards=shards,
+            recall=recall,
+            rebuild=rebuild,
+        )
 
 
 def encode(
@@ -51,10 +66,12 @@ def encode(
     encoder: Location | None = None,
     bank: Location | None = None,
     as_query: bool = False,
+    text_column: str | None = None,
     out: Location | None = None,
 ) -> np.ndarray | Saved:
-    """A unit vector for each line of `file`, by `encoder` or by the encoder of `bank`'s index.
+    """A unit vector for each line of a text file or row of a table, by `encoder` or by the encoder of `bank`'s index.
 
+    `out` is a .npy file, or a Parquet file of `text` and `vector`.
     `as_query` uses the model's prompt for queries, if it has one, instead of its prompt for documents.
     """
     from sentbank.index.encoders.load import bank_encoder
@@ -62,15 +79,34 @@ def encode(
 
     if encoder is not None and bank is not None:
         raise SentbankError("Give --encoder or --bank, not both: --bank uses that bank's own encoder.")
-    check_output(out, ".npy", file)
-    texts = read_lines(file)
+    check_output(out, (".npy", ".parquet"), file, bank)
+    texts = read_rows(file, text_column)
     if bank is None:
         model = named_encoder(os.fspath(encoder or DEFAULT_MODEL))
     else:
         store = Store(bank)
-        model = bank_encoder(store, Generation.required(store, open_manifest(store)).space.encoder, gpu=True)
+        if not (files := Generation.required(store, open_manifest(store)).space.encoder):
+            raise SentbankError(f"The index of {store.url} was built from given vectors, so it has no encoder.")
+        model = bank_encoder(store, files, gpu=True)
     batches = model.encode_batches(texts, "Encoding", as_query=as_query)
-    return deliver_vectors(batches, (len(texts), model.spec.dimensions), out)
+    return deliver_vectors(batches, texts, model.spec.dimensions, out)
+
+
+def export_index(bank: Location, *, out: Location, shard: int | None = None, version: int | None = None) -> Saved:
+    """Write one shard, numbered from 0, or all as one: a FAISS file that takes unit vectors and gives sentence ids."""
+    from sentbank.index.faiss_files import write_standard
+
+    check_output(out, ".faiss", bank)
+    store = Store(bank)
+    generation = Generation.required(store, open_manifest(store, version))
+    shards = generation.shards
+    if shard is not None:
+        if not 0 <= shard < len(shards):
+            raise SentbankError(f"--shard must be from 0 to {len(shards) - 1}, not {shard}.")
+        shards = (shards[shard],)
+    with new_file(out) as file:
+        rows = write_standard(file, store, generation.space.codebook, shards, generation.tuning.plans[0].probes)
+    return Saved(path=Store(out).url, rows=rows)
 
 
 def info(bank: Location, *, version: int | None = None) -> BankInfo:

@@ -26,6 +26,7 @@ for command in (
     models.predict,
     vectors.encode,
     sentences.export,
+    vectors.export_index,
     vectors.info,
     sentences.delete,
     sentences.compact,

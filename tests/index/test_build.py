@@ -1,6 +1,7 @@
 import shutil
 
 import faiss
+import numpy as np
 import pytest
 
 from sentbank import api
@@ -146,7 +147,10 @@ def test_a_damaged_shard_is_named_and_only_it_is_rebuilt(bank, file, harm):
         api.search(bank, QUERIES, k=3000)
     assert [bank / damage.path for damage in api.verify(bank).damaged] == [path]
     assert banks.index(bank).encoded == 1000
-    assert api.search(bank, QUERIES, k=3000).equals(before)
+    # BLAS rounds differently in a batch of another size, which can tip the odd code.
+    before, after = (found.sort_by("query").sort_by("id") for found in (before, api.search(bank, QUERIES, k=3000)))
+    assert after["text"].equals(before["text"])
+    np.testing.assert_allclose(after["score"], before["score"], atol=2e-3)
 
 
 def test_a_damaged_codebook_or_encoder_is_restored_without_encoding(bank):
