@@ -32,6 +32,11 @@ class DeleteReport(Record):
     sentences: int
 
     def __str__(self) -> str:
+        if not self.deleted and not self.already_deleted:
+            return (
+                f"Nothing matched, so all {self.sentences:,} sentences are left. In a URL pattern, example.com is that "
+                "host, *.example.com its subdomains, and https://example.com/blog/* the pages under a path."
+            )
         again = f" ({self.already_deleted:,} more were deleted already)" if self.already_deleted else ""
         advice = " `sentbank compact` removes them from storage." if self.deleted else ""
         return f"Deleted {self.deleted:,} sentences{again}; {self.sentences:,} are left.{advice}"
@@ -58,7 +63,7 @@ def delete(
     """Delete every sentence that has one of `ids`, or that occurs in one of `sources` or at a matching URL.
 
     A sentence goes even if other sources hold it too, and no later ingest brings it back. A source is a file, folder
-    or glob. In a URL pattern `*` stands for anything, the scheme is optional, and a host alone means its whole site.
+    or glob. In a URL pattern `*` stands for anything, the scheme is optional, and a host alone means all its pages.
     """
     if not (len(ids) or sources or url_patterns) or not all(map(str.strip, [*map(str, sources), *url_patterns])):
         raise SentbankError("Say what to delete: ids, sources or URL patterns, none of them empty.")

@@ -2,10 +2,11 @@
 
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import BinaryIO, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,7 @@ from sentbank.bank.delimited import read_delimited
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.json_lines import read_json_lines
 from sentbank.bank.settings import IngestSettings
-from sentbank.bank.sources import DELIMITED, TAR, WARC, Piece, is_corpus_file
+from sentbank.bank.sources import DELIMITED, TAR, WARC, Piece, Unit, is_corpus_file
 from sentbank.bank.streams import (
     BLANK_LINE,
     BLOCK_BYTES,
@@ -38,6 +39,7 @@ _TOLERATED_RECORDS = 10
 _TOLERATED_SHARE = 0.1
 # With this many more bad records than good ones, the rest of the file is not worth reading.
 _HOPELESS_RECORDS = 100_000
+_BATCH_FILES = 4096
 # In any other file, a record is a line.
 _RECORD_FORMATS = (*JSON_LINES, *PARQUET, *DELIMITED, *WARC)
 _JSON_OBJECT = re.compile(rb'\s*\{\s*"[^"\n]*"\s*:.*\}\s*$', re.MULTILINE)
@@ -54,6 +56,27 @@ class _StrictHeader(tarfile.TarInfo):
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise tarfile.ReadError(str(error)) from None
+
+
+def read_batches(unit: Unit, settings: IngestSettings, tally: Tally) -> Iterator[pa.Table]:
+    """Tables of `text`, `url` and `source`. Small files share one, because cleaning a batch has a fixed cost."""
+    gathered: list[tuple[str, pa.Table]] = []
+    size = 0
+    for piece in unit:
+        for source, table in read_documents(piece, settings, tally):
+            gathered.append((source, table))
+            size += table.nbytes
+            if size >= BLOCK_BYTES // 2 or len(gathered) == _BATCH_FILES:
+                yield _with_sources(gathered)
+                gathered, size = [], 0
+    if gathered:
+        yield _with_sources(gathered)
+
+
+def _with_sources(gathered: Sequence[tuple[str, pa.Table]]) -> pa.Table:
+    names, tables = zip(*gathered, strict=True)
+    sources = pa.array(names).dictionary_encode().take(np.repeat(np.arange(len(names)), list(map(len, tables))))
+    return pa.concat_tables(tables).combine_chunks().append_column("source", sources)
 
 
 def read_documents(piece: Piece, settings: IngestSettings, tally: Tally) -> Iterator[tuple[str, pa.Table]]:

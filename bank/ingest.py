@@ -16,7 +16,14 @@ from sentbank.bank.leases import writing
 from sentbank.bank.ledger import Ledger, RunEntry, ledger_blobs, read_ledgers, write_ledger
 from sentbank.bank.manifest import Manifest, commit, latest_manifest
 from sentbank.bank.passes import deduplicate, split_units, work_folder
-from sentbank.bank.preflight import check_settings, empty_corpus, new_files, probe_columns, probe_sentences
+from sentbank.bank.preflight import (
+    check_destination,
+    check_settings,
+    empty_corpus,
+    new_files,
+    probe_columns,
+    probe_sentences,
+)
 from sentbank.bank.progress import notice
 from sentbank.bank.repair import repair
 from sentbank.bank.settings import IngestSettings
@@ -88,6 +95,7 @@ def ingest(
         max_chars=max_chars,
     )
     check_settings(settings)
+    check_destination(store)
     files = list_files(sources, store)
     ledgers = read_ledgers(store, latest_manifest(store))
     pending = new_files(files, settings, ledgers, allow_changed)

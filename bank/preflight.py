@@ -10,6 +10,7 @@ from sentbank.bank.languages import require_known
 from sentbank.bank.ledger import Ledger
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.sources import Piece, SourceFile
+from sentbank.bank.store import Store
 from sentbank.bank.streams import BLOCK_BYTES, extension
 from sentbank.bank.tally import Tally
 
@@ -24,6 +25,12 @@ def check_settings(settings: IngestSettings) -> None:
             "Give a minimum of 0 or more and a larger maximum."
         )
     require_known(settings.languages)
+
+
+def check_destination(store: Store) -> None:
+    with store.reaching():
+        if store.fs.isfile(store.root):
+            raise SentbankError(f"{store.url} is a file. Name the bank's folder first, and then the sources.")
 
 
 def new_files(
@@ -72,7 +79,8 @@ def probe_sentences(files: Sequence[SourceFile], settings: IngestSettings) -> No
 def empty_corpus(files: Sequence[SourceFile], tally: Tally) -> SentbankError:
     where = files[0].name + (f" and {len(files) - 1} more file(s)" if len(files) > 1 else "")
     reasons = ", ".join(f"{dropped.rows:,} {reason}" for reason, dropped in tally.items())
+    fix = "--language" if "other language" in tally else "--text-column, or pass --lines to keep every line"
     return SentbankError(
         f"The corpus is empty: there is no sentence in {where}{f' (dropped: {reasons})' if reasons else ''}. "
-        "Check the files and --text-column, or pass --lines to keep every line."
+        f"Check the files and {fix}."
     )

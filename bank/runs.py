@@ -10,17 +10,20 @@ import pyarrow.compute as pc
 from pydantic import Field, ValidationError
 
 from sentbank.bank.cleaning import clean_sentences
-from sentbank.bank.documents import read_documents
+from sentbank.bank.documents import read_batches
 from sentbank.bank.keys import KEYED_ID, sentence_keys, slot_bounds, unique_keys
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.slices import Sliced, write_slices
 from sentbank.bank.sources import Unit, local_checksum, require_unchanged
 from sentbank.bank.store import Blob, Record, Store, fingerprint
+from sentbank.bank.strings import string_bytes
 from sentbank.bank.tally import Dropped, Tally
 from sentbank.bank.urls import USERINFO
 
 RUN_BYTES = 40 << 20
 _RUN_ROWS = 750_000
+# Each sentence of a document repeats its URL.
+MAX_URL_CHARS = 2048
 _IPC = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
@@ -60,16 +63,17 @@ def split_unit(store: Store, folder: str, settings: IngestSettings, unit: Unit) 
     tables: list[pa.Table] = []
     keys: list[np.ndarray] = []
     size = rows = 0
-    batches = (batch for piece in unit for batch in read_documents(piece, settings, reading))
-    for number, (source, batch) in enumerate(batches, start=1):
+    for number, batch in enumerate(read_batches(unit, settings, reading), start=1):
         if number <= resume_at:
             continue
         sentences, owners = clean_sentences(batch["text"].combine_chunks(), settings, cleaning)
-        urls = pc.replace_substring_regex(batch["url"].combine_chunks(), USERINFO, "://").take(owners)
-        sources = pa.DictionaryArray.from_arrays(np.zeros(len(sentences), np.int32), [source])
-        tables.append(pa.table({"text": sentences, "source": sources, "url": urls}))
+        if not len(sentences):
+            continue
+        urls = pc.replace_substring_regex(batch["url"].combine_chunks(), USERINFO, "://")
+        urls = pc.utf8_slice_codeunits(urls, 0, MAX_URL_CHARS).take(owners)
+        tables.append(pa.table({"text": sentences, "source": batch["source"].take(owners), "url": urls}))
         keys.append(sentence_keys(sentences))
-        size, rows = size + sentences.nbytes, rows + len(sentences)
+        size, rows = size + sentences.nbytes + len(string_bytes(urls)[0]), rows + len(sentences)
         if size >= RUN_BYTES or rows >= _RUN_ROWS:
             runs.append(_write_run(store, folder, tables, keys))
             checkpoint = Split(batches=number, runs=(runs[-1],), dropped=cleaning)

@@ -172,7 +172,10 @@ def require_unchanged(file: SourceFile) -> None:
 
 
 def plan_units(files: Sequence[SourceFile]) -> list[Unit]:
-    """Large files are divided where their format allows and small ones grouped. Nothing else affects the plan."""
+    """Large files are divided where their format allows and small ones grouped. Nothing else affects the plan.
+
+    Ledgers refer to units by their number, so another plan for the same files is another format of bank.
+    """
     units: list[list[Piece]] = []
     room = 0
     for file in files:

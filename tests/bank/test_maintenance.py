@@ -85,6 +85,12 @@ def test_a_mistaken_delete_changes_nothing(bank, two_sources, selection, message
     assert files(bank) == before
 
 
+def test_a_pattern_that_matches_nothing_says_how_patterns_work(bank, two_sources):
+    add(bank, *two_sources)
+    report = delete(bank, WORKERS, url_patterns=["b.example"])
+    assert report.version == 1 and "*.example.com its subdomains" in str(report)
+
+
 def test_compact_removes_deleted_text_for_good(tmp_path, any_bank, two_sources):
     store = any_bank
     add(store, two_sources[0])

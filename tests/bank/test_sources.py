@@ -17,10 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sentbank.bank import streams
+from sentbank.bank import runs, streams
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import latest_manifest
 from sentbank.bank.sources import list_files, plan_units
+from sentbank.bank.store import Store
 from tests.bank.support import add, rows, sentences, texts, write_jsonl
 
 TEXTS = sentences(600)
@@ -145,6 +146,29 @@ def test_urls_are_kept(tmp_path, bank):
     assert rows(bank)[0]["url"] == "https://a.example/b?page=2"
 
 
+def test_a_huge_url_is_cut(tmp_path, bank):
+    url = "https://a.example/" + "x" * 100_000
+    add(bank, write_jsonl(tmp_path / "a.jsonl", [" ".join(TEXTS)], url))
+    assert {row["url"] for row in rows(bank)} == {url[: runs.MAX_URL_CHARS]}
+
+
+def test_small_files_are_cleaned_together_and_keep_their_names(tmp_path, bank, monkeypatch):
+    members = {f"{number}.txt": text.encode() for number, text in enumerate(["Hm.", *TEXTS])}
+    clean, batches = runs.clean_sentences, []
+    monkeypatch.setattr(runs, "clean_sentences", lambda *given: batches.append(given) or clean(*given))
+    add(bank, path := write(tmp_path / "a.tar", tar(members)))
+    assert [(row["source"], row["text"]) for row in rows(bank)] == [
+        (f"{path}/{number}.txt", text) for number, text in enumerate(TEXTS, start=1)
+    ]
+    assert len(batches) == 1
+
+
+def test_a_forgotten_bank_is_not_taken_from_the_sources(tmp_path):
+    first, second = (write_jsonl(tmp_path / name, TEXTS) for name in ("a.jsonl", "b.jsonl"))
+    with pytest.raises(SentbankError, match=r"a\.jsonl is a file"):
+        add(Store(first), second)
+
+
 def test_warc_responses_are_decoded(tmp_path, bank):
     html, plain = "Content-Type: text/html", "The café on the corner opens at nine."
     records = [
@@ -211,6 +235,7 @@ def test_a_tar_cut_between_members_is_an_error(tmp_path, bank):
         ("a.txt.gz", b"", {}, "truncated"),
         ("a.txt", "Le café est fermé.\n".encode("latin-1"), {}, "not UTF-8"),
         ("a.txt", encode(".txt"), {"languages": ["english"]}, "not a language code"),
+        ("a.txt", encode(".txt"), {"languages": ["zh"]}, "corpus is empty.*--language"),
         ("a.tar", tar({"b.tar": tar({})}), {}, "archive inside an archive"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
