@@ -5,7 +5,7 @@ detect, so it is found only for the rows that a scan turns up, and remembered in
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
@@ -32,6 +32,7 @@ class Restriction:
     languages: tuple[str, ...] = ()
     min_chars: int | None = None
     max_chars: int | None = None
+    stride: int = 1  # Above 1, only a sample of the rows is allowed.
     # Stands for `deleted` when restrictions are compared.
     _digest: int = field(init=False)
 
@@ -52,11 +53,14 @@ class Admission:
 
     def bits(self, restriction: Restriction) -> np.ndarray | None:
         """A bit for each row that is not known to be ruled out, or None if no row is."""
-        bits = self._stored_bits(restriction)
-        if not restriction.languages:
+        bits = self._stored_bits(replace(restriction, stride=1) if restriction.stride > 1 else restriction)
+        if not restriction.languages and restriction.stride == 1:
             return bits
-        possible = _packed(_has_code(self._languages, ["", *restriction.languages]))
-        return possible if bits is None else possible & bits
+        possible = np.zeros(self._records.files.rows, bool)
+        possible[:: restriction.stride] = True
+        if restriction.languages:
+            possible &= _has_code(self._languages, ["", *restriction.languages])
+        return _packed(possible) if bits is None else _packed(possible) & bits
 
     def rows(self, restriction: Restriction) -> np.ndarray:
         """The rows that pass everything but the languages."""

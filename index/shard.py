@@ -6,7 +6,8 @@ A shard's sentences are numbered in list order, so that neighbours lie together 
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import faiss
 import numpy as np
@@ -15,34 +16,29 @@ import pyarrow as pa
 from sentbank.bank.store import Blob, Store
 from sentbank.index.codebook import load_codebook
 from sentbank.index.generation import ShardFiles
+from sentbank.index.gpu_scan import GpuScan
+from sentbank.index.probes import Probes
 from sentbank.index.records import ENTRY, Records
+from sentbank.index.refining import refine
 from sentbank.index.restriction import Admission, Restriction
+from sentbank.index.shard_cache import whole_file
 
-__all__ = ["ENTRY", "Probes", "Shard"]
+__all__ = ["ENTRY", "Shard"]
 
-# Decoded fine codes of this many pairs fit the core's own cache.
-_REFINE_BATCH = 256
+_REFINE_BATCH = 1 << 16
 _SCORES_AT_ONCE = 1 << 21
-
-
-@dataclass(frozen=True)
-class Probes:
-    """Rotated queries, and for each the lists to scan and their centroids' scores."""
-
-    queries: np.ndarray
-    lists: np.ndarray
-    list_scores: np.ndarray
-
-    def __getitem__(self, chosen: np.ndarray) -> "Probes":
-        return Probes(self.queries[chosen], self.lists[chosen], self.list_scores[chosen])
 
 
 class Shard:
     def __init__(self, store: Store, codebook: Blob, files: ShardFiles) -> None:
         self._codebook = load_codebook(store, codebook)
-        self._index = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(store.get(files.scan)).read))
+        self._index = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(whole_file(store, files.scan)).read))
         self._records = Records(store, files, self._codebook.fine_type)
         self._admission = Admission(self._records)
+        number = int(files.scan.checksum, 16)
+        self._gpu = GpuScan(
+            self._codebook, number, partial(_scan_codes, self._index), partial(_search_on_cpu, self._index)
+        )
 
     def scan(self, probes: Probes, count: int, restriction: Restriction) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best `count` rough scores and allowed rows, best first. A short answer ends in -inf and -1."""
@@ -64,13 +60,28 @@ class Shard:
             pending, depth = np.concatenate(unfinished), 2 * depth
         return scores, rows
 
+    def sweep(self, queries: np.ndarray, thresholds: np.ndarray, restriction: Restriction) -> tuple[np.ndarray, ...]:
+        """The query, row and rough score of every allowed row that beats a rotated query's threshold, in any list."""
+        allowed = self._admission.bits(restriction)
+        selector = None if allowed is None else faiss.IDSelectorBitmap(allowed)
+        options = faiss.SearchParametersIVF(nprobe=self._codebook.lists, sel=selector)
+        found = []
+        for owner, (query, threshold) in enumerate(zip(queries, thresholds.tolist(), strict=True)):
+            _, scores, rows = self._index.range_search(query[None], threshold, params=options)
+            if restriction.languages:
+                passed = self._admission.in_languages(rows, restriction.languages)
+                scores, rows = scores[passed], rows[passed]
+            found.append((np.full(len(rows), owner, np.int32), rows, scores))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
+
     def refine(self, queries: np.ndarray, owners: np.ndarray, rows: np.ndarray, rough: np.ndarray) -> np.ndarray:
-        """The cosine of each row with the rotated query `queries[owner]`, given its rough score."""
-        fine = self._records.fine(rows)
+        """The cosine of each row with the rotated query `queries[owner]`, given its rough score. `owners` is sorted."""
         scores = np.empty(len(rows), np.float32)
         for start in range(0, len(rows), _REFINE_BATCH):
             batch = slice(start, start + _REFINE_BATCH)
-            scores[batch] = self._codebook.refine(queries[owners[batch]], rough[batch], fine[batch])
+            first, last = owners[batch][[0, -1]]
+            fine = self._records.fine(rows[batch])
+            scores[batch] = refine(self._codebook, queries[first : last + 1], owners[batch] - first, rough[batch], fine)
         return scores
 
     def fetch(self, rows: np.ndarray) -> pa.Table:
@@ -93,15 +104,8 @@ class Shard:
 
     def coded(self) -> Iterator[np.ndarray]:
         """The records that the shard was built from, so that it can be built again without encoding."""
-        plain = faiss.ArrayInvertedLists(self._codebook.lists, self._index.code_size)
-        self._index.orig_invlists = plain
-        self._index.reconstruct_orig_invlists()
-        self._index.orig_invlists = None
-        sizes = [plain.list_size(number) for number in range(self._codebook.lists)]
+        sizes, scan = _scan_codes(self._index)
         lists = np.repeat(np.arange(len(sizes)), sizes)
-        scan = np.concatenate(
-            [faiss.rev_swig_ptr(plain.get_codes(at), size * plain.code_size) for at, size in enumerate(sizes) if size]
-        ).reshape(len(lists), -1)
         for rows in self._records.batches():
             coded = np.empty(len(rows), self._codebook.coded_type)
             coded["id"], coded["list"], coded["scan"] = self._records.entries(rows)["id"], lists[rows], scan[rows]
@@ -109,16 +113,34 @@ class Shard:
             yield coded
 
     def _search(self, probes: Probes, count: int, allowed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        queries, lists, list_scores = map(np.ascontiguousarray, (probes.queries, probes.lists, probes.list_scores))
-        scores = np.empty((len(queries), count), np.float32)
-        rows = np.full((len(queries), count), -1, np.int64)
-        if allowed is None or allowed.any():
-            selector = None if allowed is None else faiss.IDSelectorBitmap(allowed)
-            options = faiss.SearchParametersIVF(nprobe=lists.shape[1], sel=selector)
-            inputs_and_outputs = map(faiss.swig_ptr, (lists, list_scores, scores, rows))
-            # The Python wrapper takes no options.
-            self._index.search_preassigned_c(
-                len(queries), faiss.swig_ptr(queries), count, *inputs_and_outputs, False, options
-            )
-        scores[rows < 0] = -np.inf
-        return scores, rows
+        # The GPU would ignore a selector without a word.
+        on_gpu = self._gpu.search(probes, count) if allowed is None else None
+        return on_gpu or _search_on_cpu(self._index, probes, count, allowed)
+
+
+def _search_on_cpu(
+    index: Any, probes: Probes, count: int, allowed: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    queries, lists, list_scores = map(np.ascontiguousarray, (probes.queries, probes.lists, probes.list_scores))
+    scores = np.empty((len(queries), count), np.float32)
+    rows = np.full((len(queries), count), -1, np.int64)
+    if allowed is None or allowed.any():
+        selector = None if allowed is None else faiss.IDSelectorBitmap(allowed)
+        options = faiss.SearchParametersIVF(nprobe=lists.shape[1], sel=selector)
+        inputs_and_outputs = map(faiss.swig_ptr, (lists, list_scores, scores, rows))
+        # The Python wrapper takes no options.
+        index.search_preassigned_c(len(queries), faiss.swig_ptr(queries), count, *inputs_and_outputs, False, options)
+    scores[rows < 0] = -np.inf
+    return scores, rows
+
+
+def _scan_codes(index: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The size of each list, and the scan code of each row."""
+    plain = index.invlists
+    if isinstance(index, faiss.IndexIVFFastScan):
+        index.orig_invlists = plain = faiss.ArrayInvertedLists(index.nlist, index.code_size)
+        index.reconstruct_orig_invlists()
+        index.orig_invlists = None
+    sizes = [plain.list_size(number) for number in range(index.nlist)]
+    codes = [faiss.rev_swig_ptr(plain.get_codes(at), size * index.code_size) for at, size in enumerate(sizes) if size]
+    return np.array(sizes), np.concatenate(codes).reshape(-1, index.code_size)

@@ -1,6 +1,6 @@
 """Retrieving candidates for a task, with SentAugment's three task embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +8,20 @@ import pyarrow.compute as pc
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
-from sentbank.index.encoders.base import Encoder, Texts, text_array
-from sentbank.retrieve.searcher import Searcher, check_k
+from sentbank.index.encoders.base import Encoder
+from sentbank.retrieve.copies import Originals
+from sentbank.retrieve.filters import Filter
+from sentbank.retrieve.hits import best_first
+from sentbank.retrieve.lengths import match_lengths
+from sentbank.retrieve.request import Request, check_k
+from sentbank.retrieve.searcher import Searcher
 
 MODES = ("label-average", "all-average", "per-sentence")
+# Lengths are matched by choosing among more sentences than are wanted: but not among most of a large bank, whose
+# further reaches have nothing to do with the task.
+_FOUND_PER_CHOSEN = 5
+_ALWAYS_WORTH_CHOOSING_FROM = 100_000
+_PILED_ROWS = 1 << 22
 
 
 def check_request(k: int, mode: str) -> None:
@@ -30,37 +40,66 @@ def task_embeddings(encoder: Encoder, texts: Sequence[str], labels: Sequence[str
 
 
 def retrieve_candidates(
-    searcher: Searcher, texts: Sequence[str], labels: Sequence[str], k: int, mode: str, exclude: Sequence[str] = ()
+    searcher: Searcher,
+    texts: Sequence[str],
+    labels: Sequence[str],
+    k: int,
+    mode: str,
+    exclude: Sequence[str] = (),
+    *,
+    where: Filter | None = None,
+    exact: bool = False,
+    distinct: bool = False,
+    any_length: bool = False,
 ) -> pa.Table:
-    """k distinct sentences, or all if the bank has fewer: `id`, `score`, `text` and `source`, best first.
+    """k different sentences, or all that are allowed if fewer: `id`, `score`, `text` and `source`, best first.
 
-    The queries take turns, so each has a like share. Sentences that match one of `exclude`, apart from case, spacing
-    and punctuation, are left out.
+    The queries take turns, so each has a like share. Close copies of `exclude` are left out, and with `distinct` so are
+    close copies of an earlier choice. Unless `any_length`, the lengths are spread as those of `texts` are.
     """
     check_request(k, mode)
     queries = task_embeddings(searcher.encoder, texts, labels, mode)
-    excluded = _letters_and_digits(exclude)
+    held_out = Originals(exclude)
+    most_to_choose_from = max(k, _ALWAYS_WORTH_CHOOSING_FROM, searcher.rows // 4)
+    wanted = k if any_length else min(_FOUND_PER_CHOSEN * k, most_to_choose_from)
     # Queries share neighbours, so each must go deeper than its share, by an amount that only searching shows.
-    depth = -(-(k + min(k, len(excluded))) * min(2, len(queries)) // len(queries))
+    depth = -(-(wanted + min(wanted, len(exclude))) * min(2, len(queries)) // len(queries))
     while True:
-        found = searcher.search_vectors(queries, depth, means=mode != "per-sentence")
-        distinct = _first_turns(found)
-        allowed = ~pc.is_in(_letters_and_digits(distinct["text"]), excluded).to_numpy(zero_copy_only=False)
-        if allowed.sum() >= k or len(found) < depth * len(queries):
+        request = Request(depth, where or Filter(), exact=exact, means=mode != "per-sentence")
+        found, is_all = _first_turns(searcher.stream([queries], request, len(queries)), depth)
+        is_copy = held_out.copied_by(found["text"])
+        allowed = np.flatnonzero(~is_copy)
+        if distinct:
+            allowed = allowed[~Originals(found["text"].take(allowed)).repeats()]
+        if is_all or len(allowed) >= max(k, wanted // 2):
             break
-        depth *= int(np.clip(2 * k // max(1, allowed.sum()), 2, 16))
-    chosen = np.flatnonzero(allowed)[:k]
-    if left_out := (chosen[-1] + 1 if len(chosen) == k else len(allowed)) - len(chosen):
-        notice(f"Left out {left_out:,} sentence(s) of the bank that are also dev or test examples.")
-    return distinct.take(chosen).select(["id", "score", "text", "source"]).sort_by([("score", "descending")])
+        depth *= int(np.clip(2 * wanted // max(1, len(allowed)), 2, 16))
+    chosen = allowed[:wanted]
+    if len(exclude):
+        left_out = is_copy[: chosen[-1] if len(chosen) == wanted else None].sum()
+        notice(f"Left out {left_out:,} sentence(s) of the bank that are dev or test examples, or close copies of them.")
+    if len(chosen) > k:
+        lengths = pc.utf8_length(found["text"]).to_numpy()[chosen]
+        chosen = chosen[match_lengths(lengths, np.array([len(text) for text in texts]), k)]
+    order, _ = best_first(np.zeros(len(chosen)), found["score"].to_numpy()[chosen], found["id"].to_numpy()[chosen], k)
+    return found.select(["id", "score", "text", "source"]).take(chosen[order])
 
 
-def _first_turns(found: pa.Table) -> pa.Table:
-    """Each sentence once, in the order in which queries taking turns would pick them."""
-    turns = np.lexsort((-found["score"].to_numpy(), found["rank"].to_numpy()))
-    _, first = np.unique(found["id"].to_numpy()[turns], return_index=True)
-    return found.take(turns[np.sort(first)])
+def _first_turns(tables: Iterable[pa.Table], depth: int) -> tuple[pa.Table, bool]:
+    """Each sentence once, in the order in which queries taking turns would pick them; and whether there are no more."""
+    kept, rows, is_all = [], 0, True
+    for table in tables:
+        is_all &= (pc.max(table["rank"]).as_py() or 0) < depth
+        kept.append(table)
+        # Queries may find the same sentences over and over, which need not pile up.
+        if sum(map(len, kept)) > 2 * rows + _PILED_ROWS:
+            kept = [_each_once(pa.concat_tables(kept))]
+            rows = len(kept[0])
+    return _each_once(pa.concat_tables(kept)), is_all
 
 
-def _letters_and_digits(texts: Texts) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_lower(text_array(texts)), r"[^\pL\pN]+", "")
+def _each_once(found: pa.Table) -> pa.Table:
+    ids = found["id"].to_numpy()
+    turns, _ = best_first(found["rank"].to_numpy(), found["score"].to_numpy(), ids, len(found))
+    numbers = pc.dictionary_encode(pa.array(ids[turns])).indices.to_numpy()  # They count up as new ids appear.
+    return found.take(turns[np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))])

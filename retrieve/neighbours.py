@@ -12,12 +12,16 @@ import pyarrow as pa
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
-from sentbank.index.codebook import load_codebook
+from sentbank.index.codebook import Codebook, load_codebook
 from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.load import bank_encoder
 from sentbank.index.generation import Plan, ShardFiles, Space
+from sentbank.index.probes import choose_probes
 from sentbank.index.restriction import Restriction
-from sentbank.index.shard import Probes, Shard
+from sentbank.index.shard import Shard
+from sentbank.retrieve.hits import Hits, best_first
+from sentbank.retrieve.reranking import cosines
+from sentbank.retrieve.scanning import Scanner
 from sentbank.retrieve.shards import Shards
 
 NEIGHBOURS = pa.schema(
@@ -30,8 +34,9 @@ NEIGHBOURS = pa.schema(
         ("source", pa.large_string()),
     ]
 )
-_HIT = np.dtype([("query", "<i8"), ("shard", "<i8"), ("row", "<i8"), ("score", "<f4")], align=True)
-_LEAST_QUOTA = 256
+# From this many candidates on, it is quicker to take all above a threshold than to keep the best in order.
+_LEAST_FOR_THRESHOLD = 16_384
+_NOISE_SAMPLE = 64
 # A refined score within this many standard errors of the k-th could be on either side of it.
 _DOUBT = 4
 
@@ -66,130 +71,97 @@ class Neighbours:
             return self.rows
         return sum(self.shards.call(Shard.count, dict(enumerate(zip(self.restrictions)))).values())
 
+    @cached_property
+    def codebook(self) -> Codebook:
+        return load_codebook(self.store, self.space.codebook)
+
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.files)
 
-    def find(self, vectors: np.ndarray, k: int, plan: Plan) -> pa.Table:
-        """NEIGHBOURS: for each unit vector its k best, or every live sentence if there are fewer, best first."""
+    def find(
+        self, vectors: np.ndarray, k: int, plan: Plan, *, exact: bool = False, min_score: float | None = None
+    ) -> pa.Table:
+        """NEIGHBOURS: for each unit vector its k best, or every allowed sentence if there are fewer, best first.
+
+        With `exact`, candidates are added until no other could be among them, and all are encoded again if they can be.
+        """
         if not (len(vectors) and self.files):
             return NEIGHBOURS.empty_table()
-        codebook = load_codebook(self.store, self.space.codebook)
-        queries = vectors @ codebook.rotation
-        candidates = min(plan.candidates, self.rows)
-        hits = self._scan(Probes(queries, *codebook.nearest_lists(queries, plan.probes)), candidates)
-        short = np.flatnonzero(np.bincount(hits["query"], minlength=len(queries)) < min(k, candidates))
-        if len(short) and plan.probes < codebook.lists:
-            more = self._scan(
-                Probes(queries[short], *codebook.nearest_lists(queries[short], codebook.lists)), candidates
-            )
-            more["query"] = short[more["query"]]
-            hits = np.concatenate([hits[~np.isin(hits["query"], short)], more])
+        queries = vectors @ self.codebook.rotation
+        hits = self._exhaustive(queries, k, plan) if exact else self.refined(self.candidates(queries, k, plan), queries)
+        rescore = bool(self.space.encoder) and (exact or plan.rescore)
+        doubt = _DOUBT * float(self.codebook.noise) if rescore else 0
+        if rescore and exact:
+            doubt = 2 * max(doubt, _DOUBT * self._measured_noise(hits, vectors))
+        cut = hits.kth_scores(k, len(queries)).clip(min=-np.inf if min_score is None else min_score)[hits.query]
+        # Ties at the cut are kept until their ids are known, so that the answer does not depend on the sharding.
+        kept = hits.score >= cut - doubt
+        hits, cut = hits[kept], cut[kept]
         if not len(hits):
             return NEIGHBOURS.empty_table()
-
-        self._refine(hits, queries)
-        hits = hits.take(np.argsort(hits["query"] * 16.0 - hits["score"].clip(-4, 4)))
-        ranks = _ranks(hits["query"])
-        cut = np.full(len(queries), -np.inf, np.float32)
-        cut[hits["query"][ranks == k - 1]] = hits["score"][ranks == k - 1]
-        doubt = _DOUBT * float(codebook.noise) if plan.rescore else 0
-        # Ties at the cut are kept until their ids are known, so that the answer does not depend on the sharding.
-        hits = hits[hits["score"] >= cut[hits["query"]] - doubt]
-        sentences, places = self._fetch(hits)
-        scores = hits["score"].copy()
-        if plan.rescore:
-            doubtful = np.flatnonzero(scores <= cut[hits["query"]] + doubt)
-            exact = self.encoder.encode(sentences["text"].take(places[doubtful]))
-            scores[doubtful] = np.einsum("nd,nd->n", exact, vectors[hits["query"][doubtful]])
-
-        order = np.lexsort((sentences["id"].to_numpy()[places], -scores, hits["query"]))
-        ranks = _ranks(hits["query"])
-        order, ranks = order[ranks < k], ranks[ranks < k]
-        found = sentences.take(places[order])
-        columns = [
-            hits["query"][order],
-            ranks + 1,
-            found["id"],
-            scores[order].clip(-1, 1),
-            found["text"],
-            found["source"],
-        ]
+        sentences, scores = self.fetch(hits), hits.score.clip(-1, 1)
+        if rescore:
+            doubtful = np.flatnonzero(exact | (scores <= cut + doubt))
+            texts = sentences["text"].take(doubtful).combine_chunks()
+            scores[doubtful] = cosines(self.encoder, vectors, hits.query[doubtful], texts)
+        order, ranks = best_first(hits.query, scores, sentences["id"].to_numpy(), k)
+        if min_score is not None:
+            order, ranks = order[scores[order] >= min_score], ranks[scores[order] >= min_score]
+        found = sentences.take(order)
+        columns = [hits.query[order], ranks, found["id"], scores[order], found["text"], found["source"]]
         return pa.table(columns, NEIGHBOURS)
 
-    def _scan(self, probes: Probes, count: int) -> np.ndarray:
-        """Each query's best `count` hits by rough score, over all shards."""
-        deleted = self.restrictions
-        quota = min(count, max(_LEAST_QUOTA, 2 * count // len(self.files)))
-        asked = {number: (probes, min(quota, files.rows), deleted[number]) for number, files in enumerate(self.files)}
-        answers = self.shards.call(Shard.scan, asked)
-        while True:
-            scores = np.hstack([shard_scores for shard_scores, _ in answers.values()])
-            cut = np.full(len(scores), -np.inf)
-            if scores.shape[1] >= count:
-                cut = np.partition(scores, -count, axis=1)[:, -count]
-            # A topic can crowd into one shard. If a shard's last hit still makes the cut, it may have more that do.
-            hungry = {
-                number: queries
-                for number, (shard_scores, rows) in answers.items()
-                if rows.shape[1] < min(count, self.files[number].rows)
-                and len(queries := np.flatnonzero((rows[:, -1] >= 0) & (shard_scores[:, -1] >= cut)))
-            }
-            if not hungry:
-                break
-            asked = {
-                number: (
-                    probes[queries],
-                    min(4 * answers[number][1].shape[1], count, self.files[number].rows),
-                    deleted[number],
-                )
-                for number, queries in hungry.items()
-            }
-            for number, longer in self.shards.call(Shard.scan, asked).items():
-                answers[number] = _replace_queries(answers[number], hungry[number], longer)
-        return np.concatenate([_hits(number, scores, rows, cut) for number, (scores, rows) in answers.items()])
+    def candidates(self, queries: np.ndarray, k: int, plan: Plan) -> Hits:
+        """For rotated queries, at least k hits each if so many are allowed, with rough scores."""
+        scanner = Scanner(self.shards, [files.rows for files in self.files], self.restrictions)
+        count, lists = min(max(k, plan.candidates), self.rows), self.codebook.lists
+        probes = choose_probes(self.codebook, queries, plan.probes)
+        sweeps = plan.probes >= lists and count >= _LEAST_FOR_THRESHOLD
+        hits = scanner.above_threshold(probes, count) if sweeps else scanner.best(probes, count)
+        short = np.flatnonzero(hits.counts(len(queries)) < min(k, self._most_matching))
+        if len(short) and (sweeps or plan.probes < lists):
+            return hits.replacing(short, scanner.best(choose_probes(self.codebook, queries[short], lists), count))
+        return hits
 
-    def _refine(self, hits: np.ndarray, queries: np.ndarray) -> None:
-        groups = _by_shard(hits)
+    def refined(self, hits: Hits, queries: np.ndarray) -> Hits:
         asked = {
-            number: (queries, hits["query"][places], hits["row"][places], hits["score"][places])
-            for number, places in groups.items()
+            number: (queries, hits.query[places], hits.row[places], hits.score[places])
+            for number, places in hits.by_shard().items()
         }
-        for number, scores in self.shards.call(Shard.refine, asked).items():
-            hits["score"][groups[number]] = scores
+        return replace(hits, score=np.concatenate([hits.score[:0], *self.shards.call(Shard.refine, asked).values()]))
 
-    def _fetch(self, hits: np.ndarray) -> tuple[pa.Table, np.ndarray]:
-        """The hits' sentences, and where each hit's is in that table."""
-        groups = _by_shard(hits)
-        tables = self.shards.call(Shard.fetch, {number: (hits["row"][places],) for number, places in groups.items()})
-        places = np.empty(len(hits), np.int64)
-        places[np.concatenate(list(groups.values()))] = np.arange(len(hits))
-        return pa.concat_tables(tables[number] for number in groups), places
+    def fetch(self, hits: Hits) -> pa.Table:
+        """Each hit's `id`, `text` and `source`."""
+        asked = {number: (hits.row[places],) for number, places in hits.by_shard().items()}
+        return pa.concat_tables(self.shards.call(Shard.fetch, asked).values())
 
+    @property
+    def _most_matching(self) -> float:
+        return self.rows if self.restriction.languages else self.matching
 
-def _hits(shard: int, scores: np.ndarray, rows: np.ndarray, cut: np.ndarray) -> np.ndarray:
-    chosen = (rows >= 0) & (scores >= cut[:, None])
-    hits = np.empty(np.count_nonzero(chosen), _HIT)
-    hits["query"], hits["shard"], hits["row"], hits["score"] = chosen.nonzero()[0], shard, rows[chosen], scores[chosen]
-    return hits
+    def _exhaustive(self, queries: np.ndarray, k: int, plan: Plan) -> Hits:
+        rough = self.candidates(queries, k, plan)
+        hits, count = self.refined(rough, queries), len(queries)
+        if plan.candidates >= self.rows:
+            return hits
+        # What a sentence that was not a candidate could score, if refining raised it twice as far as it did any other.
+        least, rise = np.full(count, np.inf, np.float32), np.zeros(count, np.float32)
+        np.minimum.at(least, hits.query, rough.score)
+        np.maximum.at(rise, hits.query, hits.score - rough.score)
+        margin, cut = 2 * (rise + _DOUBT * self.codebook.noise), hits.kth_scores(k, count)
+        unsure = np.flatnonzero((hits.counts(count) < self._most_matching) & (least + margin >= cut))
+        deeper = plan.model_copy(update={"candidates": 4 * plan.candidates})
+        hits = hits[hits.score >= (cut - margin)[hits.query]]
+        for start in range(0, len(unsure), step := max(1, count // 4)):
+            group = unsure[start : start + step]
+            hits = hits.replacing(group, self._exhaustive(queries[group], k, deeper))
+        return hits
 
-
-def _replace_queries(
-    answer: tuple[np.ndarray, np.ndarray], queries: np.ndarray, longer: tuple[np.ndarray, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    padding = [(0, 0), (0, longer[0].shape[1] - answer[0].shape[1])]
-    scores, rows = np.pad(answer[0], padding, constant_values=-np.inf), np.pad(answer[1], padding, constant_values=-1)
-    scores[queries], rows[queries] = longer
-    return scores, rows
-
-
-def _by_shard(hits: np.ndarray) -> dict[int, np.ndarray]:
-    numbers = hits["shard"].astype(np.int16)  # Sixteen bits get NumPy's radix sort.
-    groups = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
-    return {number: places for number, places in enumerate(groups) if len(places)}
-
-
-def _ranks(queries: np.ndarray) -> np.ndarray:
-    """Each hit's place among its query's, from 0. `queries` is sorted."""
-    counts = np.bincount(queries)
-    return np.arange(len(queries)) - (np.cumsum(counts) - counts)[queries]
+    def _measured_noise(self, hits: Hits, vectors: np.ndarray) -> float:
+        """The error of these refined scores, which for unusual queries can exceed the codebook's own figure."""
+        if not len(hits):
+            return 0
+        sample = hits[np.arange(0, len(hits), -(-len(hits) // _NOISE_SAMPLE))]
+        true = cosines(self.encoder, vectors, sample.query, self.fetch(sample)["text"].combine_chunks())
+        return float(np.sqrt(np.mean(np.square(true - sample.score))))

@@ -1,38 +1,65 @@
-"""Choosing how hard to search."""
+"""Choosing how to search: probing some lists, scanning them all, or exactly."""
 
 import math
 
-from sentbank.index.generation import Plan, Space, Tuning
+import numpy as np
+
+from sentbank.index.encoders.base import cpu_threads
+from sentbank.index.generation import Generation, Plan
+from sentbank.retrieve.neighbours import Neighbours
+from sentbank.retrieve.request import Request
 
 _WIDE_CANDIDATES_PER_RESULT = 3
 # Refining cannot resolve scores closely enough for targets above this.
 _HIGH_RECALL = 0.95
-# About this many scores are held at once, whatever the number of queries.
-_BATCH_SCORES = 1 << 21
-_MAX_BATCH = 4096
+# A static encoder encodes this many sentences again in a few milliseconds.
+_FEW_SENTENCES = 512
+# About this many scores are held for a batch, whatever the number of queries.
+_BATCH_SCORES = 1 << 20
+_MAX_BATCH = 2048
+# Fewer queries than this scan too little together to be worth a lane of their own, unless k is large.
+_LEAST_LANE_SCORES = 16_384
+_MAX_LANES = 4
 
 
-def choose_plan(space: Space, tuning: Tuning, k: int, *, means: bool = False, share: float = 1) -> Plan:
-    """Probe the lists that tuning found enough, or scan every list.
+class Planner:
+    def __init__(self, generation: Generation, neighbours: Neighbours, request: Request) -> None:
+        self._space, self._tuning, self._shards = generation.space, generation.tuning, len(generation.shards)
+        self._means = request.means
+        self._share = max(neighbours.matching, 1e-3) / max(1, neighbours.rows)
+        self.depth = max(1, min(request.depth, neighbours.rows))
+        is_cheap = bool(self._space.table) and neighbours.matching <= _FEW_SENTENCES
+        self.is_exact = request.exact or (is_cheap and not request.where.languages)
+        self._usual = self.plan(self.depth * (2 if request.distinct else 1))
+        # Encoders serve one thread at a time, and use every core themselves.
+        encodes = self.is_exact or self._usual.rescore or request.rerank
+        self.lanes = 1 if encodes else min(_MAX_LANES, max(2, cpu_threads()))
 
-    A mean of many sentences lies far from every centroid and its neighbours are scattered, as those of any query are
-    when k is large. Probing would miss most of them without a sign, so both get the wide scan. A filter that lets
-    through a `share` of the sentences gets as many more lists as it takes to hold the same number of them.
-    """
-    tuned = next((plan for plan in tuning.plans if plan.k >= k), None)
-    if tuned and not means:
-        return tuned.model_copy(update={"probes": min(space.lists, round(tuned.probes / max(share, 1e-9)))})
-    widest = tuning.plans[-1]
-    per_result = max(_WIDE_CANDIDATES_PER_RESULT, widest.candidates / widest.k)
-    return Plan(
-        k=k,
-        probes=space.lists,
-        candidates=max(math.ceil(per_result * k), widest.candidates),
-        rescore=bool(space.encoder) and (tuning.target > _HIGH_RECALL or bool(tuned and tuned.rescore)),
-    )
+    def plan(self, k: int) -> Plan:
+        """Probe the lists that tuning found enough, or scan every list.
 
+        A mean of many sentences lies far from every centroid and its neighbours are scattered, as those of any query
+        are when k is large. Probing would miss most of them without a sign, so both get the wide scan. A filter gets
+        as many more lists as it takes to hold the same number of allowed sentences.
+        """
+        lists, plans = self._space.lists, self._tuning.plans
+        if self.is_exact:
+            return Plan(k=k, probes=lists, candidates=8 * k + 4000)
+        tuned = next((plan for plan in plans if plan.k >= k), None)
+        if tuned and not self._means:
+            return tuned.model_copy(update={"probes": min(lists, round(tuned.probes / self._share))})
+        per_result = max(_WIDE_CANDIDATES_PER_RESULT, plans[-1].candidates / plans[-1].k)
+        return Plan(
+            k=k,
+            probes=lists,
+            candidates=max(math.ceil(per_result * k), plans[-1].candidates),
+            rescore=self._tuning.target > _HIGH_RECALL or bool(tuned and tuned.rescore),
+        )
 
-def batch_size(plan: Plan, space: Space, shards: int) -> int:
-    """How many queries to search at once."""
-    scores_per_query = max(2 * plan.candidates, min(plan.candidates, 256) * shards, space.lists // 4, plan.probes)
-    return max(1, min(_MAX_BATCH, _BATCH_SCORES // scores_per_query))
+    def batches(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Even batches that fit in memory, and enough of them for every lane."""
+        plan = self._usual
+        scores = max(plan.candidates, min(plan.candidates, 256) * self._shards, self._space.lists // 4, plan.probes)
+        count = -(-len(positions) // max(1, min(_MAX_BATCH, _BATCH_SCORES // scores)))
+        lanes = max(1, min(self.lanes, len(positions) * scores // _LEAST_LANE_SCORES))
+        return np.array_split(positions, min(len(positions), -(-count // lanes) * lanes)) if count else []

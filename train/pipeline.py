@@ -14,7 +14,6 @@ from sentbank.train.plan import Plan
 from sentbank.train.pretrained import find_model
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
-from sentbank.train.selection import match_lengths
 from sentbank.train.settings import TrainSettings
 from sentbank.train.tasks import Task, load_task
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 
 # (texts, labels, k, mode, texts to leave out) -> at most k distinct sentences: id, text, score, source.
 FindCandidates = Callable[[list[str], list[str], int, str, list[str]], pa.Table]
-# Retrieving is far cheaper than labelling, so retrieve more and label those that are as long as the task's texts.
-_RETRIEVED_PER_CANDIDATE = 5
 
 
 def self_train(
@@ -70,14 +67,11 @@ def self_train(
 
 def _candidates(task: Task, settings: TrainSettings, find_candidates: FindCandidates) -> pa.Table:
     unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
-    wanted = settings.candidates * _RETRIEVED_PER_CANDIDATE
-    found = find_candidates(task.gold.texts, task.gold.labels, wanted, settings.mode, unseen)
+    found = find_candidates(task.gold.texts, task.gold.labels, settings.candidates, settings.mode, unseen)
     if len(found) == 0:
         raise SentbankError("The bank has no sentences besides the dev and test examples. Ingest more text.")
-    found = found.sort_by([("score", "descending"), ("id", "ascending")])
-    chosen = found.take(match_lengths(found["text"].to_pylist(), task.gold.texts, settings.candidates))
     # In id order, stages keep their names when scores differ in the last digit.
-    return chosen.sort_by("id")
+    return found.sort_by("id")
 
 
 def _run_job(plan: Plan, run: RunFolder, connect: Callable[[], object]) -> None:

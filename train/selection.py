@@ -1,30 +1,9 @@
-"""Which retrieved sentences the teacher labels, and which of those the student learns from."""
-
-from collections.abc import Sequence
+"""Which of the sentences that the teacher labelled the student learns from."""
 
 import numpy as np
 
-_LENGTH_BANDS = 5
 # There is one gold example for about every ten model-labelled sentences.
 _GOLD_SHARE = 0.1
-
-
-def match_lengths(found: Sequence[str], examples: Sequence[str], count: int) -> np.ndarray:
-    """The ascending rows of at most `count` sentences of `found` (best first) that are as long as the examples.
-
-    Class means lie nearest to long sentences, which cost more to label and look less like the task.
-    """
-    example_lengths = [len(text) for text in examples]
-    edges = np.quantile(example_lengths, np.linspace(0, 1, _LENGTH_BANDS + 1))
-    edges[[0, -1]] += (-0.5, 0.5)
-    # The two outer bands, shorter and longer than every example, have no share: they only make up the numbers.
-    shares = np.bincount(np.digitize(example_lengths, edges), minlength=len(edges) + 1) / len(examples)
-    bands = np.digitize([len(text) for text in found], edges)
-    turn = np.full(len(found), np.inf)
-    for band in np.flatnonzero(shares):
-        rows = np.flatnonzero(bands == band)
-        turn[rows] = np.arange(1, len(rows) + 1) / shares[band]
-    return np.sort(np.argsort(turn, kind="stable")[:count])
 
 
 def most_confident(probabilities: np.ndarray, gold_counts: np.ndarray, count: int) -> np.ndarray:

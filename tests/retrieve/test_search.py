@@ -1,33 +1,30 @@
+from functools import partial
+from itertools import islice
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import ray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sentbank import api
+from sentbank.bank.compact import compact
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Store
+from sentbank.bank.workers import InProcess
+from sentbank.index.build import without_deleted
+from sentbank.index.codebook import load_codebook
+from sentbank.index.encoders.load import bank_encoder
 from sentbank.index.generation import Plan
-from sentbank.retrieve.candidates import MODES, retrieve_candidates, task_embeddings
-from sentbank.retrieve.filters import Filter
+from sentbank.index.refining import refine
+from sentbank.retrieve.candidates import task_embeddings
+from sentbank.retrieve.hits import Hits, best_first
+from sentbank.retrieve.request import Request
 from tests import banks
 
 QUERIES = banks.sentences(60, seed=99)
 LABELS = ["film"] * 15 + ["pets"] * 15
-
-
-@pytest.fixture(scope="module")
-def searcher(indexed_bank):
-    with api.open_bank(indexed_bank) as searcher:
-        yield searcher
-
-
-@pytest.fixture(scope="module")
-def large_bank(tmp_path_factory, tiny_bert):
-    """Large enough that a search probes only some lists."""
-    folder = tmp_path_factory.mktemp("large")
-    banks.add(folder / "bank", folder / "corpus.txt", banks.sentences(80_000, seed=0))
-    banks.index(folder / "bank", encoder=f"static:{tiny_bert}", shards=8)
-    return folder / "bank"
 
 
 @pytest.mark.parametrize("k", [1, 10, 300, 5000])
@@ -99,34 +96,107 @@ def test_actors_give_the_same_answers_even_after_one_dies(ray_started, bank, rep
         assert searcher.search(QUERIES, 700).equals(expected)
 
 
-def test_filters_apply_before_the_cut(searcher):
-    everything = searcher.search(QUERIES[0], 3000).to_pylist()
-    wanted = [row["id"] for row in everything if 30 <= len(row["text"]) <= 33]
-    where = Filter(min_chars=30, max_chars=33, sources=["corpus.*"], languages=["en"])
-    assert len(set(searcher.search(QUERIES[0], 10, where=where)["id"].to_pylist()) & set(wanted[:15])) == 10
-    assert len(searcher.search(QUERIES[0], 10, where=Filter(languages=["zh"]))) == 0
-    assert searcher.sources() == searcher.search(QUERIES[0], 1, with_source=True)["source"].to_pylist()
+def test_compacted_ids_cost_nothing_and_stay_hidden_from_older_searchers(bank):
+    with api.open_bank(bank) as older:
+        older.search(QUERIES[0])
+        api.delete(bank, ids=range(100))
+        compact(Store(bank), InProcess(), partial(without_deleted, Store(bank), InProcess()))
+        assert sorted(older.search(QUERIES[0], 3000)["id"].to_pylist()) == list(range(100, 3000))
+    with api.open_bank(bank) as newer:
+        assert len(newer._deletions.current()) == 0
+        assert len(newer.search(QUERIES[0], 3000)) == 2900
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("k", [1, 7, 600, 9999])
-def test_retrieval_gives_k_distinct_candidates(searcher, mode, k):
-    found = retrieve_candidates(searcher, QUERIES[:30], LABELS, k, mode)
-    assert len(set(found["id"].to_pylist())) == len(found) == min(k, 3000)
+@pytest.mark.parametrize("k", [1, 10, 2500])
+def test_exact_search_is_brute_force(large, large_vectors, k):
+    found, cosines = large.search(QUERIES[:8], k, exact=True), large.encoder.encode(QUERIES[:8]) @ large_vectors.T
+    np.testing.assert_allclose(found["score"], cosines[found["query"], found["id"]], atol=2e-6)
+    np.testing.assert_allclose(found["score"], -np.sort(-cosines)[:, :k].ravel(), atol=2e-6)
 
 
-@pytest.mark.parametrize("mode, queries", list(zip(MODES, [2, 1, 30], strict=True)))
-def test_every_query_gets_its_share_of_the_candidates(indexed_bank, searcher, mode, queries):
-    found = retrieve_candidates(searcher, QUERIES[:30], LABELS, 600, mode)["id"].to_numpy()
-    ids, cosines = banks.exact(indexed_bank, task_embeddings(searcher.encoder, QUERIES[:30], LABELS, mode))
-    assert len(cosines) == queries
-    assert np.isin(ids[np.argsort(-cosines)[:, : 600 // queries]], found).mean() > 0.95
+@pytest.mark.parametrize("k", [30_000, 79_000, 80_000, 10**12])
+def test_a_threshold_scan_still_gives_k_distinct_rows(large, k):
+    found = large.search(QUERIES[:2], k)
+    ids, scores = (found[name].to_numpy().reshape(2, min(k, 80_000)) for name in ("id", "score"))
+    assert (np.diff(np.sort(ids)) > 0).all()
+    assert (np.diff(scores) <= 0).all()
 
 
-def test_retrieval_leaves_out_held_out_sentences(searcher):
-    nearest = retrieve_candidates(searcher, QUERIES[:30], LABELS, 400, "label-average")["text"].to_pylist()
-    found = retrieve_candidates(
-        searcher, QUERIES[:30], LABELS, 50, "label-average", [f"{t.upper()} !" for t in nearest]
-    )
-    assert len(found) == 50
-    assert set(found["text"].to_pylist()).isdisjoint(nearest)
+def test_answers_do_not_depend_on_the_batch(large):
+    together = large.search(QUERIES * 10, 20)
+    assert together["query"].to_pylist() == np.repeat(np.arange(600), 20).tolist()
+    alone = large.search(QUERIES[7], 20)
+    np.testing.assert_allclose(together["score"][547 * 20 : 548 * 20], alone["score"], atol=1e-3)
+
+
+def test_queries_are_read_only_as_results_are_taken(searcher):
+    read = []
+
+    def blocks():
+        while True:
+            read.append(1)
+            yield pa.array(QUERIES)
+
+    results = list(islice(searcher.stream(blocks(), Request(k=2)), 4))
+    assert results[-1]["query"][-1].as_py() >= 60
+    assert len(read) < 10
+
+
+def test_a_file_of_queries_keeps_positions_across_blocks(indexed_bank, searcher, tmp_path):
+    (tmp_path / "queries.txt").write_text((" " * 99 + "\n") * 25_000 + "the cat\n")
+    found = api.search(indexed_bank, [""], queries=tmp_path / "queries.txt", k=1)
+    assert found["query"].to_pylist() == [25_001]
+    np.save(tmp_path / "queries.npy", np.asfortranarray(searcher.encoder.encode(["the rain", "the cat"])))
+    assert api.search(indexed_bank, queries=tmp_path / "queries.npy", k=1)["id"][1] == found["id"][0]
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "queries.npy").read_bytes()[:-8])
+    with pytest.raises(SentbankError, match="not a whole"):
+        api.search(indexed_bank, queries=tmp_path / "cut.npy")
+
+
+def test_reranking_by_the_model_orders_the_neighbours_by_its_cosines(indexed_bank, searcher):
+    model = bank_encoder(Store(indexed_bank), banks.generation(indexed_bank).space.model)
+    texts = searcher.search(QUERIES[1], 30)["text"]
+    cosines = model.encode(texts) @ model.encode(QUERIES[1:2])[0]
+    found = searcher.search(QUERIES[:2], 5, rerank="model", rerank_depth=30)
+    assert found["rank"].to_pylist() == [1, 2, 3, 4, 5] * 2
+    np.testing.assert_allclose(found["score"][5:], -np.sort(-cosines)[:5], atol=1e-4)
+
+
+def test_reranking_by_a_cross_encoder(searcher, tiny_bert, tmp_path):
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_pretrained(tiny_bert, num_labels=1).eval()
+    tokenizer = AutoTokenizer.from_pretrained(tiny_bert)
+    model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    texts = searcher.search(QUERIES[0], 100)["text"].to_pylist()
+    with torch.no_grad():
+        scores = model(**tokenizer(QUERIES[:1] * 100, texts, padding=True, return_tensors="pt")).logits.sigmoid()
+    found = searcher.search(QUERIES[0], 3, rerank=str(tmp_path))
+    np.testing.assert_allclose(found["score"], scores[:, 0].topk(3).values, atol=1e-6)
+    with pytest.raises(SentbankError, match="not a cross-encoder"):
+        searcher.search(QUERIES[0], rerank=tiny_bert)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([-2, -0.5, 0, 0.25, 1])), min_size=1), st.integers(1, 9))
+@settings(max_examples=50, derandomize=True, deadline=None)
+def test_hits_are_ordered_by_query_then_score_then_id(pairs, k):
+    queries, scores = np.array(pairs, np.float32).T.copy()
+    ids = np.random.default_rng(0).permutation(len(pairs))
+    expected = np.lexsort((ids, -scores, queries))
+    expected = np.concatenate([expected[queries[expected] == query][:k] for query in range(4)])
+    assert best_first(queries, scores, ids, k)[0].tolist() == expected.tolist()
+    kth = [[*sorted(scores[queries == query], reverse=True), *[-np.inf] * k][k - 1] for query in range(4)]
+    assert Hits.of(0, queries, ids, scores).kth_scores(k, 4).tolist() == kth
+
+
+@pytest.mark.parametrize("queries", [2, 200])
+def test_refining_agrees_with_the_codebook(indexed_bank, queries):
+    codebook = load_codebook(Store(indexed_bank), banks.generation(indexed_bank).space.codebook)
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((2000, 64), np.float32) / 8
+    fine, rotated = codebook.encode(np.arange(2000), vectors)["fine"], vectors[:queries] @ codebook.rotation
+    owners, rough = np.sort(rng.integers(queries, size=2000)), rng.random(2000, np.float32)
+    expected = codebook.refine(rotated[owners], rough, fine)
+    np.testing.assert_allclose(refine(codebook, rotated, owners, rough, fine), expected, atol=1e-4)

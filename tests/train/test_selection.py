@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sentbank.train.batches import inference_batches, training_batches
-from sentbank.train.selection import gold_repeats, match_lengths, most_confident
+from sentbank.train.selection import gold_repeats, most_confident
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 lengths = st.lists(st.integers(1, 200), min_size=1, max_size=150).map(np.array)
@@ -29,21 +29,6 @@ def test_the_surest_of_each_class_are_kept_in_the_gold_ratio(gold_counts, count,
 @pytest.mark.parametrize(("kept", "repeats"), [([600, 300], [3, 3]), ([600, 0], [3, 33]), ([0, 0], [1, 1])])
 def test_gold_examples_make_up_for_a_class_that_the_bank_lacks(kept, repeats):
     assert gold_repeats(np.array([20, 10]), np.array(kept)).tolist() == repeats
-
-
-@quick
-@given(lengths, lengths, st.integers(1, 200))
-def test_matching_lengths_never_loses_candidates(found, examples, count):
-    rows = match_lengths(["x" * length for length in found], ["x" * length for length in examples], count)
-    assert len(set(rows)) == len(rows) == min(count, len(found))
-
-
-def test_matched_sentences_are_as_long_as_the_examples_and_the_best_of_their_length():
-    rng = np.random.default_rng(0)
-    found, examples = rng.integers(5, 400, 5000), rng.integers(20, 120, 100)
-    rows = match_lengths(["x" * length for length in found], ["x" * length for length in examples], 300)
-    np.testing.assert_allclose(np.percentile(found[rows], [20, 50, 80]), np.percentile(examples, [20, 50, 80]), atol=6)
-    assert rows.max() < 2500
 
 
 @quick

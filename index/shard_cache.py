@@ -1,0 +1,89 @@
+"""This machine's copies of remote shard files, kept within a limit by dropping the files used longest ago.
+
+Processes share the copies. A reader holds a shared lock on one while it reads; to drop a copy takes the exclusive lock,
+so that its space can be freed at once, even though other processes have it mapped.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from sentbank.bank.cache import cache_folder
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Blob, Store, checksum, fingerprint
+
+_LIMIT_VARIABLE = "SENTBANK_SHARD_CACHE"
+_DEFAULT_LIMIT = "10GB"
+
+
+@contextmanager
+def cached_file(blob: Blob, size: int) -> Iterator[BinaryIO]:
+    """The blob's place in the cache: `size` bytes, which are zeros that take no space until they are written."""
+    path = cache_folder("shards") / fingerprint(blob)
+    while True:
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            try:
+                before = os.fstat(file.fileno())
+                if not before.st_nlink:
+                    continue  # It was dropped while this waited for the lock.
+                if before.st_size != size:
+                    file.truncate(size)
+                os.utime(file.fileno())
+                yield file
+                grew = os.fstat(file.fileno()).st_blocks > before.st_blocks
+            finally:
+                # Closing would not do: a mapping of the file shares its lock.
+                fcntl.flock(file, fcntl.LOCK_UN)
+        if grew:
+            _trim(path.parent)
+        return
+
+
+def whole_file(store: Store, blob: Blob) -> bytes:
+    """Like `store.get`, through the cache if the store is remote."""
+    if store.is_local:
+        return store.get(blob)
+    with cached_file(blob, blob.size) as file:
+        data = file.read()
+        if checksum(data) != blob.checksum:
+            data = store.get(blob)
+            write_at(file, 0, data)
+    return data
+
+
+def write_at(file: BinaryIO, offset: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.pwrite(file.fileno(), rest, offset + len(data) - len(rest)) :]
+
+
+def _trim(folder: Path) -> None:
+    copies = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            about = path.stat()
+            copies.append((about.st_mtime_ns, about.st_blocks * 512, path))
+    excess = sum(size for _, size, _ in copies) - _limit()
+    for _, size, path in sorted(copies):
+        if excess <= 0:
+            return
+        with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_nlink:
+                path.unlink()
+                file.truncate(0)
+            excess -= size
+
+
+def _limit() -> int:
+    given = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_LIMIT
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(given))
+    except ValidationError:
+        raise SentbankError(f"{_LIMIT_VARIABLE} is a size such as 500MB or 40GiB, not {given!r}.") from None
