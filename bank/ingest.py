@@ -30,7 +30,8 @@ from sentbank.bank.settings import IngestSettings
 from sentbank.bank.sources import SourceFile, list_files, plan_units
 from sentbank.bank.store import Record, Store
 from sentbank.bank.tally import Dropped, Tally
-from sentbank.bank.workers import InProcess, Workers
+from sentbank.bank.threads import InThreads
+from sentbank.bank.workers import Workers
 
 WAVE_BYTES = 32 << 30
 _DEFAULTS = IngestSettings()
@@ -120,7 +121,7 @@ def ingest(
                 break
             wave = _first_wave(pending)
             folder = work_folder("ingest", settings, plan_units(wave))
-            chosen = InProcess() if _bytes_to_read(pending, ledgers) < in_process_below else workers
+            chosen = InThreads() if _bytes_to_read(pending, ledgers) < in_process_below else workers
             try:
                 _ingest_wave(store, chosen, settings, wave, base, ledgers, totals, is_last=len(wave) == len(pending))
             except _OvertakenError:

@@ -20,11 +20,11 @@ def split_sentences(paragraphs: pa.Array, language: str) -> tuple[pa.Array, np.n
     costly[costly] = sizes[costly] * beyond_ascii > _COSTLY_BYTES
     # One flat list, because a list per paragraph keeps the garbage collector busy.
     found: list[str] = []
-    ends = []
+    ends = [0]
     for paragraph, is_costly in zip(paragraphs.to_pylist(), costly.tolist(), strict=True):
         found += _segment_in_windows(language, paragraph) if is_costly else sentencex.segment(language, paragraph)
         ends.append(len(found))
-    positions = np.repeat(np.arange(len(paragraphs)), np.diff(ends, prepend=0))
+    positions = np.repeat(np.arange(len(paragraphs)), np.diff(ends))
     return pc.ascii_trim(pa.array(found, pa.large_string()), " "), positions
 
 

@@ -3,6 +3,7 @@
     python -m benchmarks.ingest ray-data CORPUS
     python -m benchmarks.ingest datatrove CORPUS --python ENV/bin/python --every 4
 
+sentbank runs twice: with its defaults, which do without Ray for a small input, and made to use Ray.
 CORPUS is a folder of .jsonl.zst files with a `text` key. ENV has `datatrove[processing,io]` and `spacy`.
 """
 
@@ -36,16 +37,18 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     module = f"benchmarks.ingest_{args.peer.replace('-', '_')}"
-    ours, theirs = [], []
+    ours, on_ray, theirs = [], [], []
     with tempfile.TemporaryDirectory() as corpus:
         size = thin(args.corpus, args.every, Path(corpus))
         for _ in range(args.repeats):
             ours.append(measure_sentbank(Path(corpus)))
+            on_ray.append(measure_sentbank(Path(corpus), on_ray=True))
             with tempfile.TemporaryDirectory() as out:
                 theirs.append(measure(args.python, "-m", module, corpus, out))
-    ours_s, theirs_s = (statistics.median(run["seconds"] for run in side) for side in (ours, theirs))
-    results = {"input_mb": round(size / 1e6), "sentbank": ours, args.peer: theirs}
-    save(f"ingest-{args.peer}", {**results, "times_as_fast": round(theirs_s / ours_s, 2)})
+    ours_s, on_ray_s, theirs_s = (statistics.median(run["seconds"] for run in side) for side in (ours, on_ray, theirs))
+    results = {"input_mb": round(size / 1e6), "sentbank": ours, "sentbank_on_ray": on_ray, args.peer: theirs}
+    ratios = {"times_as_fast": round(theirs_s / ours_s, 2), "times_as_fast_on_ray": round(theirs_s / on_ray_s, 2)}
+    save(f"ingest-{args.peer}", {**results, **ratios})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the ingest benchmarks share: timing a whole process tree, and sentbank's side of each comparison."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,8 +40,9 @@ def measure(*command: object) -> dict[str, float]:
     return {"seconds": round(seconds, 2), "peak_mb": round(peak_kb / 1024), **reported}
 
 
-def measure_sentbank(corpus: Path, *options: object) -> dict[str, float]:
+def measure_sentbank(corpus: Path, *, on_ray: bool = False) -> dict[str, float]:
     """The command that a user types."""
+    options = ["--workers", os.cpu_count()] if on_ray else []
     with tempfile.TemporaryDirectory() as bank:
         found = measure(sys.executable, "-m", "sentbank", "ingest", bank, corpus, "--json", *options)
         stored = sum(path.stat().st_size for path in Path(bank).rglob("*") if path.is_file())

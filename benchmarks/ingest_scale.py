@@ -64,7 +64,8 @@ def main() -> None:
     files = max(1, args.sentences // _FILE_SENTENCES)
     with tempfile.TemporaryDirectory() as scratch:
         heads, tails = halves(args.corpus, Path(scratch))
-        small, large = (measure_sentbank(splice(heads, tails, n, Path(scratch, str(n)))) for n in (files, 10 * files))
+        inputs = [splice(heads, tails, count, Path(scratch, str(count))) for count in (files, 10 * files)]
+        small, large = (measure_sentbank(folder, on_ray=True) for folder in inputs)
     growth = {f"{key}_growth": round(large[key] / small[key], 2) for key in ("seconds", "peak_mb")}
     save("ingest-scale", {"spliced_sentences": files * _FILE_SENTENCES, "once": small, "ten_times": large, **growth})
 

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from sentbank.bank.verify import VerifyReport
 
 _CLEANING = IngestSettings()
-# One core gets through this much text in about the time that Ray takes to start and stop.
-_NOT_WORTH_RAY_BYTES = 96 << 20
+# With less text than this, Ray takes longer to start and stop than it saves on a few cores.
+_NOT_WORTH_RAY_BYTES = 256 << 20
 
 
 def ingest(

@@ -13,6 +13,7 @@ from sentbank.bank.ingest import ingest
 from sentbank.bank.manifest import commit, open_manifest, versions
 from sentbank.bank.parts import sample_sentences
 from sentbank.bank.store import Store
+from sentbank.bank.threads import InThreads
 from sentbank.bank.verify import verify
 from sentbank.bank.workers import InProcess
 from tests.bank.support import add, rows, sentences, texts, write_jsonl
@@ -126,6 +127,13 @@ def test_ray_workers_give_the_same_bank(tmp_path, bank, corpus, ray_started, mon
     with RayWorkers(lambda: None) as workers:
         ingest(on_ray, [str(corpus)], workers)
     assert rows(on_ray) == rows(bank)
+
+
+def test_threads_give_the_same_bank(tmp_path, bank, corpus, small_units):
+    add(bank, corpus)
+    in_threads = Store(tmp_path / "threads")
+    ingest(in_threads, [str(corpus)], InThreads())
+    assert rows(in_threads) == rows(bank)
 
 
 def test_only_a_small_job_does_without_workers(tmp_path, bank, corpus):
