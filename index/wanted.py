@@ -7,7 +7,7 @@ from sentbank.bank.manifest import Manifest
 from sentbank.bank.parts import sample_sentences
 from sentbank.bank.store import Store
 from sentbank.index.encoders import readable
-from sentbank.index.encoders.distill import vocabulary
+from sentbank.index.encoders.distill import require_distillable
 from sentbank.index.encoders.load import fetch_encoder
 from sentbank.index.encoders.prepare import EncoderName, prepare_model
 from sentbank.index.encoders.spec import EncoderSpec
@@ -29,7 +29,7 @@ class Wanted:
         if EncoderSpec.read(model).kind == "static":
             name = replace(name, static=False)  # A ready-made table is the model; there is nothing to distil.
         if name.static:
-            vocabulary(model)  # Refuses a model that cannot be distilled.
+            require_distillable(model)
         return cls(name, revision, model)
 
     @classmethod

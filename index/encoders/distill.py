@@ -1,9 +1,11 @@
 """Distilling a model into a static table.
 
-The table starts as the model's vector for each token, centred and weighted by rarity. Ridge regression then moves it
-towards the model's vectors for real sentences, so that it shares the model's space.
+The table starts as the model's vector for each token, centred and weighted by rarity. Two regressions then move it
+towards the model's vectors for real sentences. The first finds one linear map for all tokens, so a small sample also
+improves those that it lacks; the second corrects each token that it has.
 """
 
+import math
 import shutil
 from pathlib import Path
 
@@ -11,45 +13,56 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
-from sentbank.index.encoders.inputs import Texts, text_array
-from sentbank.index.encoders.load import cached_encoder, load_encoder
+from sentbank.bank.store import atomic_file
+from sentbank.index.encoders.inputs import MAX_CHARACTERS, Texts, shortened, text_array
+from sentbank.index.encoders.load import cached_encoder, folder_revision, load_encoder
 from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
-from sentbank.index.encoders.static import token_counts
+from sentbank.index.encoders.static import rarity_weights, token_counts, zipf_frequencies
 from sentbank.index.encoders.tokens import BatchTokenizer
 
-# A token this frequent starts with half the weight of a rare one.
-_HALF_WEIGHT_FREQUENCY = 3e-4
-_RIDGE = 0.1
-_ROUNDS = 2
+# These were chosen on STS-B's dev split.
+_MAP_RIDGE = 3
+_TOKEN_RIDGE = 0.4
 _SOLVER_STEPS = 6
 _TINY = 1e-30
 
 
 def sentences_to_fit(bank_sentences: int) -> int:
-    """Enough to pay for themselves: each costs as much as encoding a hundred with the table."""
-    return min(bank_sentences, int(np.clip(bank_sentences // 16, 4096, 65_536)))
+    """Each costs as much as a thousand through the table, and doubling them gains less and less."""
+    return min(bank_sentences, int(np.clip(12 * math.isqrt(bank_sentences), 4096, 131_072)))
 
 
-def vocabulary(model: Path) -> pa.LargeStringArray:
-    """Each token of an encoder folder's tokenizer, as text."""
+def require_distillable(model: Path) -> None:
     if not (model / TOKENIZER_FILE).exists():
         raise SentbankError(
             "This model has no Hugging Face tokenizer to build a static table on. Use it without `static:`."
         )
-    tokenizer = BatchTokenizer(model / TOKENIZER_FILE).tokenizer
-    tokens = tokenizer.decode_batch([[token] for token in range(max(tokenizer.get_vocab().values()) + 1)], False)
-    return text_array([token.removeprefix("##").strip() for token in tokens])
+
+
+def vocabulary(model: Path) -> pa.LargeStringArray:
+    """What must go through the model besides a bank's sentences: its tokens, unless this machine has their vectors."""
+    return text_array([] if _token_cache(model).exists() else _token_texts(model))
 
 
 def write_static(model: Path, folder: Path, texts: Texts, vectors: np.ndarray) -> None:
-    """Fill `folder` with a static encoder. `vectors` are the model's for its vocabulary, followed by `texts`."""
-    token_vectors, sentence_vectors = np.split(vectors, [len(vectors) - len(texts)])
-    counts = token_counts(BatchTokenizer(model / TOKENIZER_FILE)(text_array(texts)), len(token_vectors) + 1)
+    """Fill `folder` with a static encoder. `vectors` are the model's for `vocabulary`, followed by `texts`."""
+    given, targets = np.split(vectors, [len(vectors) - len(texts)])
+    token_vectors, spec = _token_vectors(model, given), EncoderSpec.read(model)
+    tokens = BatchTokenizer(model / TOKENIZER_FILE)(shortened(text_array(texts), MAX_CHARACTERS))
+    counts = token_counts(tokens.truncated(spec.max_tokens) if spec.max_tokens else tokens, len(token_vectors) + 1)
     counts.sum_duplicates()
-    table = start = _starting_table(token_vectors, sentence_vectors, counts.sum(axis=0)[:-1])
-    for _ in range(_ROUNDS if len(texts) else 0):
-        table = table + _ridge_correction(counts, sentence_vectors, table, start)
+    occurrences = counts.sum(axis=0)[:-1] + 1000 * _likely_frequencies(_token_texts(model))
+    weights = rarity_weights(occurrences / (counts.sum() - len(texts) + 1000)).astype(np.float32)
+    centre = token_vectors.mean(axis=0)
+    shared = targets.mean(axis=0) if len(texts) else 0.01 * centre
+    table = np.vstack([(token_vectors - centre) * weights[:, None], shared])
+    if len(texts):
+        table += _map_correction(*_regression(counts, targets, table), table)
+        table += _token_correction(*_regression(counts, targets, table))
+        # A little that all sentences share only blurs them. Where it is most of a vector, it sets the scale of scores.
+        table[-1] *= np.linalg.norm(shared)
     np.save(folder / TABLE_FILE, table.astype(np.float16))
     shutil.copyfile(model / TOKENIZER_FILE, folder / TOKENIZER_FILE)
     EncoderSpec(kind="static", dimensions=table.shape[1]).write(folder)
@@ -57,45 +70,70 @@ def write_static(model: Path, folder: Path, texts: Texts, vectors: np.ndarray) -
 
 def static_without_corpus(model: Path) -> Path:
     """A static encoder from the vocabulary alone, so that the vectors of different files can be compared."""
-
-    def write(folder: Path) -> None:
-        batches = load_encoder(model, True).encode_batches(vocabulary(model), "Distilling")
-        write_static(model, folder, [], np.concatenate(list(batches)))
-
-    return cached_encoder(f"{model.name}-static", write)
+    require_distillable(model)
+    return cached_encoder(f"{model.name}-static", lambda folder: write_static(model, folder, [], np.empty((0, 0))))
 
 
-def _starting_table(token_vectors: np.ndarray, sentence_vectors: np.ndarray, occurrences: np.ndarray) -> np.ndarray:
-    # Vocabularies are roughly in order of frequency, so Zipf's law stands in where the text says little.
-    zipf = 1 / np.arange(2, len(token_vectors) + 2)
-    occurrences = occurrences + 1000 * zipf / zipf.sum()
-    weights = _HALF_WEIGHT_FREQUENCY / (_HALF_WEIGHT_FREQUENCY + occurrences / occurrences.sum())
-    centre = token_vectors.mean(axis=0)
-    shared = sentence_vectors.mean(axis=0) if len(sentence_vectors) else 0.01 * centre
-    return np.vstack([(token_vectors - centre) * weights[:, None], shared]).astype(np.float32)
+def _token_cache(model: Path) -> Path:
+    return cache_folder("token-vectors") / f"{folder_revision(model)}.npy"
 
 
-def _ridge_correction(
-    counts: sparse.csr_array, targets: np.ndarray, table: np.ndarray, start: np.ndarray
-) -> np.ndarray:
-    """What to add to `table` so that sentences point along `targets`, without straying far from `start`."""
+def _token_texts(model: Path) -> list[str]:
+    tokenizer = BatchTokenizer(model / TOKENIZER_FILE).tokenizer
+    tokens = tokenizer.decode_batch([[token] for token in range(max(tokenizer.get_vocab().values()) + 1)], False)
+    return [token.removeprefix("##").strip() for token in tokens]
+
+
+def _likely_frequencies(tokens: list[str]) -> np.ndarray:
+    """Zipf's law, allowing that BERT's vocabularies list reserved tokens and the alphabet before the commonest word."""
+    is_word = np.array([len(token) > 1 and not token.startswith("[") for token in tokens])
+    is_common = is_word | np.array([token.isascii() for token in tokens])
+    return zipf_frequencies(len(tokens))[np.where(is_common, is_word.cumsum() - is_word, np.arange(len(tokens)))]
+
+
+def _token_vectors(model: Path, given: np.ndarray) -> np.ndarray:
+    """The model's vector for each token: as given, or as this machine last had them, or else made here."""
+    cache = _token_cache(model)
+    if len(given) or not cache.exists():
+        if not len(given):
+            given = np.concatenate(list(load_encoder(model, True).encode_batches(_token_texts(model), "Distilling")))
+        with atomic_file(cache) as file:
+            np.save(file, given.astype(np.float16))
+    return np.asarray(np.load(cache), np.float32)
+
+
+def _regression(
+    counts: sparse.csr_array, targets: np.ndarray, table: np.ndarray
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """A design and errors, such that sentences point along `targets` if `design @ correction` equals the errors."""
     # Only directions matter, so each sentence is scaled to unit length under the current table.
     vectors = counts @ table
     scales = 1 / (np.linalg.norm(vectors, axis=1) + _TINY)
     vectors *= scales[:, None]
-    design = sparse.diags_array(scales) @ counts
-    transposed = design.T.tocsr()
     cosine = max(0.1, float(np.vdot(vectors, targets)) / len(targets))
+    return sparse.diags_array(scales) @ counts, targets / cosine - vectors
 
-    # Conjugate gradients on all dimensions at once, preconditioned by the diagonal.
-    residual = transposed @ (targets / cosine - vectors) - _RIDGE * (table - start)
-    inverse_diagonal = (1 / ((design * design).sum(axis=0) + _RIDGE))[:, None]
-    correction, direction, energy = np.zeros_like(table), np.zeros_like(table), np.float32(1)
+
+def _map_correction(design: sparse.csr_array, errors: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The best correction that is one linear function of every token's row, and anything at all for the last row."""
+    features = np.zeros((len(table), table.shape[1] + 1), np.float32)
+    features[:-1, :-1], features[-1, -1] = table[:-1], 1
+    sums = design @ features
+    solution = np.linalg.solve(sums.T @ sums + _MAP_RIDGE * np.eye(features.shape[1]), sums.T @ errors)
+    return np.asarray(features @ solution.astype(np.float32))
+
+
+def _token_correction(design: sparse.csr_array, errors: np.ndarray) -> np.ndarray:
+    """Ridge regression by conjugate gradients, on all dimensions at once and preconditioned by the diagonal."""
+    transposed = design.T.tocsr()
+    residual = transposed @ errors
+    inverse_diagonal = (1 / ((design * design).sum(axis=0) + _TOKEN_RIDGE))[:, None]
+    correction, direction, energy = np.zeros_like(residual), np.zeros_like(residual), np.float32(1)
     for _ in range(_SOLVER_STEPS):
         descent = residual * inverse_diagonal
         previous, energy = energy, np.einsum("vd,vd->d", residual, descent)
         direction = descent + energy / (previous + _TINY) * direction
-        change = transposed @ (design @ direction) + _RIDGE * direction
+        change = transposed @ (design @ direction) + _TOKEN_RIDGE * direction
         step = energy / (np.einsum("vd,vd->d", direction, change) + _TINY)
         correction += step * direction
         residual -= step * change

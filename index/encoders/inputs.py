@@ -15,7 +15,7 @@ from sentbank.index.encoders.tokens import BatchTokenizer, Tokens
 
 # Tokenizers read all of a text before they truncate it, so a huge one is cut first. Prose has 4 or 5 to a token.
 _CHARACTERS_PER_TOKEN = 32
-_MAX_CHARACTERS = 100_000
+MAX_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Preparer:
 
     def __init__(self, folder: Path) -> None:
         self._spec = spec = EncoderSpec.read(folder)
-        self._max_characters = spec.max_tokens * _CHARACTERS_PER_TOKEN or _MAX_CHARACTERS
+        self._max_characters = spec.max_tokens * _CHARACTERS_PER_TOKEN or MAX_CHARACTERS
         self._tokenize = None if spec.kind == "transformer" else BatchTokenizer(folder / TOKENIZER_FILE)
         self._specials = self._tokenize.special_tokens() if self._tokenize and spec.kind != "static" else ([], [])
 

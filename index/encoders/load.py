@@ -90,6 +90,16 @@ def cached_encoder(key: str, write: Callable[[Path], object]) -> Path:
     return folder
 
 
+def folder_revision(folder: Path) -> str:
+    checksums = {}
+    for file in folder.rglob("*"):
+        name = file.relative_to(folder)
+        if file.is_file() and not any(part.startswith(".") for part in name.parts):
+            with file.open("rb") as content:
+                checksums[str(name)] = file_checksum(content)
+    return fingerprint(checksums)
+
+
 def _holds(file: Path, blob: Blob) -> bool:
     if not file.exists():
         return False

@@ -9,11 +9,11 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import file_checksum, fingerprint
 from sentbank.bank.streams import reading
 from sentbank.index.encoders.base import Encoder, EncoderSpec
-from sentbank.index.encoders.load import cached_encoder, load_encoder
+from sentbank.index.encoders.load import cached_encoder, folder_revision, load_encoder
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise this when conversion changes, so that cached folders are made again.
-_CONVERSION = 2
+_CONVERSION = 3
 # These were trained with "query: " and "passage: ", which only their model cards say.
 _E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
@@ -84,20 +84,10 @@ def _fetch(source: str, file: str) -> Path | None:
         return None
 
 
-def _folder_revision(folder: Path) -> str:
-    checksums = {}
-    for file in folder.rglob("*"):
-        name = file.relative_to(folder)
-        if file.is_file() and not any(part.startswith(".") for part in name.parts):
-            with file.open("rb") as content:
-                checksums[str(name)] = file_checksum(content)
-    return fingerprint(checksums)
-
-
 def _resolve(model: str) -> tuple[str, str]:
     """Where the model is, and something that changes whenever its content does."""
     if (path := Path(model)).is_dir():
-        return model, _folder_revision(path)
+        return model, folder_revision(path)
     if path.is_file():
         with reading(model), path.open("rb") as content:
             return model, file_checksum(content)

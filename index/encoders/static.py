@@ -12,7 +12,7 @@ from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import Tokens
 
 # A token this frequent has half the weight of a rare one.
-_HALF_WEIGHT_FREQUENCY = 3e-4
+_HALF_WEIGHT_FREQUENCY = 5e-4
 
 
 def zipf_frequencies(tokens: int) -> np.ndarray:

@@ -134,12 +134,25 @@ def test_a_folder_that_is_no_model_is_refused(tmp_path):
         named_encoder(f"static:{tmp_path}/absent")
 
 
-def test_fitting_brings_a_static_table_closer_to_its_model(tiny_bert, tmp_path):
-    folder, _ = prepare_model(tiny_bert)
+def test_fitting_brings_a_static_table_closer_to_its_model(saved_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("SENTBANK_CACHE", str(tmp_path / "cache"))
+    folder, _ = prepare_model(str(saved_model))
     model, texts, unseen = load_encoder(folder), banks.sentences(1000, seed=2), banks.sentences(100, seed=3)
-    write_static(folder, tmp_path, texts, model.encode(vocabulary(folder).to_pylist() + texts))
-    fitted, unfitted = load_encoder(tmp_path), named_encoder(f"static:{tiny_bert}")
-    closeness = [(encoder.encode(unseen) * model.encode(unseen)).sum(axis=1).mean() for encoder in (fitted, unfitted)]
-    assert closeness[0] > max(0.9, closeness[1])
+    tokens_encoded = []
+    for table in (tmp_path / "first", tmp_path / "second"):
+        table.mkdir()
+        tokens = vocabulary(folder).to_pylist()
+        write_static(folder, table, texts, model.encode(tokens + texts))
+        tokens_encoded.append(len(tokens))
+    assert tokens_encoded[0] > tokens_encoded[1] == 0
+    fitted, unfitted = load_encoder(tmp_path / "first"), named_encoder(f"static:{saved_model}")
+    np.testing.assert_allclose(load_encoder(tmp_path / "second").encode(unseen), fitted.encode(unseen), atol=1e-3)
+
+    def similarities(encoder):
+        vectors = encoder.encode(unseen)
+        return (vectors @ vectors.T)[np.triu_indices(len(unseen), 1)]
+
+    agreement = [np.corrcoef(similarities(encoder), similarities(model))[0, 1] for encoder in (fitted, unfitted)]
+    assert agreement[0] > max(0.5, agreement[1])
     for encoder in (fitted, unfitted):
         np.testing.assert_allclose(np.linalg.norm(encoder.encode(ODD_TEXTS), axis=1), 1, atol=1e-5)
