@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from sentbank.bank.verify import VerifyReport
 
 _CLEANING = IngestSettings()
-# With less text than this, Ray takes longer to start and stop than it saves on a few cores.
-_NOT_WORTH_RAY_BYTES = 256 << 20
+# With less text than this, Ray takes longer to start and stop than it saves. It saves less on fewer cores.
+_NOT_WORTH_RAY_BYTES = max(192, 1024 // (os.cpu_count() or 1)) << 20
 
 
 def ingest(
