@@ -44,7 +44,7 @@ def halves(corpus: Path, scratch: Path) -> tuple[pa.Array, pa.Array]:
 
 
 def splice(heads: pa.Array, tails: pa.Array, files: int, folder: Path) -> Path:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(files)
     offsets = np.arange(0, _FILE_SENTENCES + 1, _DOCUMENT_SENTENCES, np.int32)
     for number in range(files):
@@ -56,15 +56,23 @@ def splice(heads: pa.Array, tails: pa.Array, files: int, folder: Path) -> Path:
     return folder
 
 
+def spliced_inputs(corpus: Path, file_counts: tuple[int, ...], folder: Path) -> list[Path]:
+    if missing := [count for count in file_counts if not (folder / str(count)).exists()]:
+        heads, tails = halves(corpus, folder)
+        for count in missing:
+            splice(heads, tails, count, folder / "unfinished").rename(folder / str(count))
+    return [folder / str(count) for count in file_counts]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--sentences", type=int, default=2_400_000, help="in the smaller input")
+    parser.add_argument("--inputs", type=Path, help="a folder to keep the spliced inputs in, and to take them from")
     args = parser.parse_args()
     files = max(1, args.sentences // _FILE_SENTENCES)
     with tempfile.TemporaryDirectory() as scratch:
-        heads, tails = halves(args.corpus, Path(scratch))
-        inputs = [splice(heads, tails, count, Path(scratch, str(count))) for count in (files, 10 * files)]
+        inputs = spliced_inputs(args.corpus, (files, 10 * files), args.inputs or Path(scratch))
         small, large = (measure_sentbank(folder, on_ray=True) for folder in inputs)
     growth = {f"{key}_growth": round(large[key] / small[key], 2) for key in ("seconds", "peak_mb")}
     save("ingest-scale", {"spliced_sentences": files * _FILE_SENTENCES, "once": small, "ten_times": large, **growth})
