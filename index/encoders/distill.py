@@ -6,19 +6,22 @@ improves those that it lacks; the second corrects each token that it has.
 """
 
 import math
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from safetensors import safe_open
 from scipy import sparse
+from tokenizers import Tokenizer
 
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import atomic_file
 from sentbank.index.encoders.inputs import MAX_CHARACTERS, Texts, shortened, text_array
 from sentbank.index.encoders.load import cached_encoder, folder_revision, load_encoder
-from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
+from sentbank.index.encoders.spec import MODEL_FOLDER, TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.static import rarity_weights, token_counts, zipf_frequencies
 from sentbank.index.encoders.tokens import BatchTokenizer
 
@@ -27,6 +30,7 @@ _MAP_RIDGE = 3
 _TOKEN_RIDGE = 0.4
 _SOLVER_STEPS = 6
 _TINY = 1e-30
+_INPUT_EMBEDDINGS = re.compile(r"(word_embeddings|tok_embeddings|embed_tokens|shared|wte)\.weight$")
 
 
 def sentences_to_fit(bank_sentences: int) -> int:
@@ -50,7 +54,8 @@ def write_static(model: Path, folder: Path, texts: Texts, vectors: np.ndarray) -
     """Fill `folder` with a static encoder. `vectors` are the model's for `vocabulary`, followed by `texts`."""
     given, targets = np.split(vectors, [len(vectors) - len(texts)])
     token_vectors, spec = _token_vectors(model, given), EncoderSpec.read(model)
-    tokens = BatchTokenizer(model / TOKENIZER_FILE)(shortened(text_array(texts), MAX_CHARACTERS))
+    tokenize = BatchTokenizer(model / TOKENIZER_FILE)
+    tokens = tokenize(shortened(text_array(texts), MAX_CHARACTERS))
     counts = token_counts(tokens.truncated(spec.max_tokens) if spec.max_tokens else tokens, len(token_vectors) + 1)
     counts.sum_duplicates()
     occurrences = counts.sum(axis=0)[:-1] + 1000 * _likely_frequencies(_token_texts(model))
@@ -59,7 +64,13 @@ def write_static(model: Path, folder: Path, texts: Texts, vectors: np.ndarray) -
     shared = targets.mean(axis=0) if len(texts) else 0.01 * centre
     table = np.vstack([(token_vectors - centre) * weights[:, None], shared])
     if len(texts):
-        table += _map_correction(*_regression(counts, targets, table), table)
+        inputs = _input_embeddings(model, len(weights)) * np.linalg.norm(token_vectors - centre, axis=1).mean()
+        features = [
+            table[:-1],
+            table[:-1] * _continues_word(tokenize.tokenizer, len(weights))[:, None],
+            inputs * weights[:, None],
+        ]
+        table += _map_correction(*_regression(counts, targets, table), features)
         table += _token_correction(*_regression(counts, targets, table))
         # A little that all sentences share only blurs them. Where it is most of a vector, it sets the scale of scores.
         table[-1] *= np.linalg.norm(shared)
@@ -91,6 +102,24 @@ def _likely_frequencies(tokens: list[str]) -> np.ndarray:
     return zipf_frequencies(len(tokens))[np.where(is_common, is_word.cumsum() - is_word, np.arange(len(tokens)))]
 
 
+def _continues_word(tokenizer: Tokenizer, tokens: int) -> np.ndarray:
+    """Such a piece means something else within a word than it did alone. Each family marks one kind or the other."""
+    names = [tokenizer.id_to_token(token) or "" for token in range(tokens)]
+    starts = np.array([name.startswith(("▁", "Ġ")) for name in names])
+    return ~starts if starts.mean() > 0.1 else np.array([name.startswith("##") for name in names])
+
+
+def _input_embeddings(model: Path, tokens: int) -> np.ndarray:
+    """The directions of the model's own first layer, which keep what a token's vector alone has lost."""
+    for weights_file in sorted((model / MODEL_FOLDER).glob("*.safetensors")):
+        with safe_open(weights_file, "numpy") as file:
+            for name in filter(_INPUT_EMBEDDINGS.search, file.keys()):
+                if len(rows := file.get_tensor(name)[:tokens]) == tokens:
+                    rows = rows - rows.mean(axis=0)
+                    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + _TINY))
+    return np.empty((tokens, 0), np.float32)
+
+
 def _token_vectors(model: Path, given: np.ndarray) -> np.ndarray:
     """The model's vector for each token: as given, or as this machine last had them, or else made here."""
     cache = _token_cache(model)
@@ -114,13 +143,13 @@ def _regression(
     return sparse.diags_array(scales) @ counts, targets / cosine - vectors
 
 
-def _map_correction(design: sparse.csr_array, errors: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """The best correction that is one linear function of every token's row, and anything at all for the last row."""
-    features = np.zeros((len(table), table.shape[1] + 1), np.float32)
-    features[:-1, :-1], features[-1, -1] = table[:-1], 1
-    sums = design @ features
-    solution = np.linalg.solve(sums.T @ sums + _MAP_RIDGE * np.eye(features.shape[1]), sums.T @ errors)
-    return np.asarray(features @ solution.astype(np.float32))
+def _map_correction(design: sparse.csr_array, errors: np.ndarray, features: list[np.ndarray]) -> np.ndarray:
+    """The best correction that is one linear function of every token's features, and anything for the last row."""
+    by_token = design[:, :-1]
+    sums = np.hstack([*(by_token @ block for block in features), design[:, -1:].toarray()])
+    solution = np.linalg.solve(sums.T @ sums + _MAP_RIDGE * np.eye(sums.shape[1]), sums.T @ errors).astype(np.float32)
+    *maps, last_row = np.split(solution, np.cumsum([block.shape[1] for block in features]))
+    return np.vstack([sum(map(np.matmul, features, maps)), last_row])
 
 
 def _token_correction(design: sparse.csr_array, errors: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The static encoder: a sentence is the sum of its tokens' rows in a table, plus the table's last row."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,15 @@ from scipy import sparse
 from tokenizers import Tokenizer
 
 from sentbank.bank.errors import SentbankError
-from sentbank.index.encoders.base import Encoder
+from sentbank.index.encoders.base import Encoder, Texts, cpu_threads
 from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import Tokens
 
 # A token this frequent has half the weight of a rare one.
 _HALF_WEIGHT_FREQUENCY = 5e-4
+# Each distinct word of a batch is tokenised once, so larger batches are quicker.
+_ROWS_A_THREAD = 65_536
+_ROWS_IN_CACHE = 512
 
 
 def zipf_frequencies(tokens: int) -> np.ndarray:
@@ -48,8 +52,26 @@ def token_counts(tokens: Tokens, table_rows: int) -> sparse.csr_array:
 class StaticEncoder(Encoder):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.batch_rows = 32_768
+        self.batch_rows = _ROWS_A_THREAD * cpu_threads()
         self._table = np.load(folder / TABLE_FILE).astype(np.float32)
+
+    def encode(self, texts: Texts, *, as_query: bool = False) -> np.ndarray:
+        if len(texts) <= _ROWS_A_THREAD:
+            return super().encode(texts)
+        vectors = np.empty((len(texts), self.spec.dimensions), np.float32)
+
+        def fill(start: int) -> None:
+            tokens = self.prepare(texts[start : start + _ROWS_A_THREAD])
+            assert isinstance(tokens, Tokens)
+            # A few at a time, so that the sums are still in the core's cache when they are scaled and copied.
+            for first in range(0, len(tokens), _ROWS_IN_CACHE):
+                offsets = tokens.offsets[first : first + _ROWS_IN_CACHE + 1]
+                few = Tokens(tokens.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+                vectors[start + first : start + first + len(few)] = self.encode_prepared(few)
+
+        with ThreadPoolExecutor(cpu_threads()) as pool:
+            list(pool.map(fill, range(0, len(texts), _ROWS_A_THREAD)))
+        return vectors
 
     def _embed(self, prepared: Tokens) -> np.ndarray:
         return np.asarray(token_counts(prepared, len(self._table)) @ self._table)

@@ -99,6 +99,12 @@ def test_only_the_start_of_a_huge_text_is_read(tiny_bert, static):
     np.testing.assert_array_equal(encoder.encode([start + "dog," * 5_000_000]), encoder.encode([start]))
 
 
+def test_a_static_encoder_divides_a_long_list_between_threads(tiny_bert):
+    encoder = named_encoder(f"static:{tiny_bert}")
+    texts = TEXTS[:-1]
+    np.testing.assert_array_equal(encoder.encode(texts * 1500), np.tile(encoder.encode(texts), (1500, 1)))
+
+
 def test_an_encoder_that_cannot_read_the_text_is_refused(tiny_bert, tmp_path):
     chinese = [f"今天的天气很好,我们去公园散步 {number}" for number in range(30)]
     banks.add(tmp_path / "bank", tmp_path / "chinese.txt", chinese + TEXTS[:10])
