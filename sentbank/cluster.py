@@ -10,6 +10,8 @@ from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import atomic_file
 
+_embedded_sessions: set[str] = set()
+
 
 def connect(address: str | None = None) -> None:
     """Join the cluster at `address` or RAY_ADDRESS; without either, start Ray on loopback for this process.
@@ -25,6 +27,13 @@ def connect(address: str | None = None) -> None:
         _join(address)
     else:
         _start_embedded()
+
+
+def is_embedded() -> bool:
+    """Whether `connect` started the connected Ray, which then ends with this process."""
+    import ray
+
+    return ray.get_runtime_context().get_session_name() in _embedded_sessions
 
 
 def confine_replica() -> None:
@@ -85,3 +94,4 @@ def _start_embedded() -> None:
         )
     finally:
         os.environ["HOME"] = home
+    _embedded_sessions.add(ray.get_runtime_context().get_session_name())

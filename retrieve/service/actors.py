@@ -18,7 +18,7 @@ from ray import serve
 from threadpoolctl import threadpool_limits
 
 from sentbank.bank.errors import SentbankError
-from sentbank.cluster import confine_replica
+from sentbank.cluster import confine_replica, is_embedded
 from sentbank.retrieve.searcher import Searcher
 from sentbank.retrieve.service.batching import ANSWER_SECONDS
 from sentbank.retrieve.service.messages import Refusal
@@ -41,7 +41,7 @@ def on_serve(open_version: OpenVersion, name: str, searchers: int) -> Iterator[D
         yield partial(_deploy, open_version, name, searchers)
     finally:
         # Left running without a proxy, Serve would give the cluster's next application none.
-        if not ((status := serve.status()).applications or status.proxies):
+        if not (is_embedded() or (status := serve.status()).applications or status.proxies):
             serve.shutdown()
 
 

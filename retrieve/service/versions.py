@@ -91,7 +91,8 @@ class ServedBank:
             except Refusal:
                 raise
             except Exception as error:
-                if pause is None or self._stopping.wait(pause):
+                # After a timeout the callers have gone, and another try would only hold up the rest.
+                if pause is None or isinstance(error, TimeoutError) or self._stopping.wait(pause):
                     self._report("Searching failed", error)
                     break
                 # Compaction removes the old index's files, perhaps before the next poll has seen it.

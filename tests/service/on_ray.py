@@ -83,7 +83,7 @@ def main(bank, host):
             server.wait()
             print(log.read_text())
         assert server.returncode == 0
-        assert "Traceback" not in log.read_text()
+        assert not re.search("Traceback|ray.kill", log.read_text())
         until(lambda: not listeners(processes))
         assert not [file for file in Path(folder).rglob("*") if file.is_file() and TOKEN.encode() in file.read_bytes()]
 

@@ -1,6 +1,7 @@
 // Text from the bank reaches the page only through textContent and value, never as markup.
 const $ = (id) => document.getElementById(id);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const fileName = (source) => source.split("/").at(-1);
 
 let token = sessionStorage.getItem("token");
 let shown; // The search whose results are on the page, which is the one to download.
@@ -44,9 +45,10 @@ function showResults(search, results, status) {
 
 function resultItem({ score, text, source, id }) {
   const item = $("result").content.cloneNode(true);
-  for (const [name, value] of Object.entries({ score: score.toFixed(3), text, source, id })) {
+  for (const [name, value] of Object.entries({ score: score.toFixed(3), text, source: fileName(source), id })) {
     item.querySelector(`.${name}`).textContent = value;
   }
+  item.querySelector(".source").title = source;
   item.querySelector(".fill").style.width = `${100 * Math.max(0, score)}%`;
   item.querySelector(".similar").addEventListener("click", () => {
     $("query").value = text.slice(0, $("query").maxLength).toWellFormed();
@@ -61,7 +63,7 @@ async function showInfo() {
   $("about").textContent = `${info.bank} · ${counted(info.sentences, "sentence")} · version ${info.version}`;
   $("about").title = `Encoder: ${info.encoder}`;
   $("about").dataset.version = info.version;
-  $("sources").replaceChildren(...info.sources.map((source) => new Option("", source)));
+  $("sources").replaceChildren(...info.sources.map((source) => new Option(fileName(source), source)));
   $("k").max = info.max_results;
 }
 
