@@ -13,9 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import ray
 from ray import serve
-from threadpoolctl import threadpool_limits
 
 from sentbank.bank.errors import SentbankError
 from sentbank.cluster import confine_replica, is_embedded
@@ -56,6 +54,7 @@ def _deploy(open_version: OpenVersion, name: str, searchers: int, version: int) 
         name="searcher",
         num_replicas=searchers,
         # Like shard actors they reserve no CPU, so a new version's replicas never wait for the old one's.
+        # Ray then gives FAISS one thread, which is fastest for batches this small.
         ray_actor_options={"num_cpus": 0},
         # The batcher limits the load. A replica that turned calls away would only add Serve's back-off to them.
         max_ongoing_requests=4 * searchers + 4,
@@ -64,7 +63,7 @@ def _deploy(open_version: OpenVersion, name: str, searchers: int, version: int) 
         logging_config=_LOGGING,
     )
     name = f"{name}-{version}-{secrets.token_hex(4)}"
-    application = deployment.bind(partial(open_version, version), searchers)
+    application = deployment.bind(partial(open_version, version))
     try:
         [handle] = serve.run_many([serve.RunTarget(application, name=name, route_prefix=None)])
         yield partial(_call, handle.options(_by_reference=True))  # As actor calls, not through the confined port.
@@ -78,19 +77,17 @@ def _call(handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:
         result = response.result(timeout_s=ANSWER_SECONDS)
     except TimeoutError:
         response.cancel()
-        raise
+        raise TimeoutError(f"A searcher took more than {ANSWER_SECONDS} seconds.") from None
     if isinstance(result, Exception):
         raise result
     return result
 
 
 class _Replica:
-    def __init__(self, open_searcher: Callable[[], AbstractContextManager[Searcher]], searchers: int) -> None:
+    def __init__(self, open_searcher: Callable[[], AbstractContextManager[Searcher]]) -> None:
         confine_replica()
         self._held = HeldSearcher(open_searcher)
-        node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
-        threads = max(1, int(node["Resources"].get("CPU", 1)) // searchers)
-        self._thread = ThreadPoolExecutor(1, initializer=threadpool_limits, initargs=(threads,))
+        self._thread = ThreadPoolExecutor(1)
         # Serve sends nothing until this has loaded the shards. Raising would only make it try again and again.
         with suppress(SentbankError, OSError):
             self._thread.submit(self._held.call, find, [PROBE]).result()

@@ -16,6 +16,7 @@ from sentbank.retrieve.service.downloads import as_csv
 from sentbank.retrieve.service.guard import Guard, refuse
 from sentbank.retrieve.service.messages import Found, Health, Info, Limits, Problem, Refusal, Search
 from sentbank.retrieve.service.metrics import Measured, Metrics
+from sentbank.retrieve.service.slow_lane import SlowLane
 from sentbank.retrieve.service.versions import ServedBank
 
 _PAGE = {
@@ -32,15 +33,15 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(bank: ServedBank, token: str | None, limits: Limits, searchers: int) -> ASGIApp:
+def create_app(bank: ServedBank, slow_lane: SlowLane, token: str | None, limits: Limits, searchers: int) -> ASGIApp:
     metrics = Metrics()
 
     def run(searches: list[Search]) -> list[Answer]:
         metrics.batches.observe(sum(len(search.queries) for search in searches))
-        return bank.search(searches)
+        return (slow_lane if searches[0].is_slow else bank).search(searches)
 
-    batcher = Batcher(run, limits, searchers)
-    metrics.queue.set_function(lambda: batcher.in_hand)
+    ordinary, slow = Batcher(run, limits, searchers), Batcher(run, limits, searchers)
+    metrics.queue.set_function(lambda: ordinary.in_hand + slow.in_hand)
     metrics.version.set_function(lambda: bank.about.version)
     metrics.healthy.set_function(lambda: bank.is_healthy)
 
@@ -60,7 +61,7 @@ def create_app(bank: ServedBank, token: str | None, limits: Limits, searchers: i
     @app.post("/search", response_model=Found, responses={200: {"content": {"text/csv": {}}}})
     async def search(search: Search, format: Literal["json", "csv"] = "json") -> Response:
         """Each query's nearest sentences, best first."""
-        answer = await batcher.search(search)
+        answer = await (slow if search.is_slow else ordinary).search(search)
         if format == "json":
             return Response(to_json(answer), media_type="application/json")
         attachment = {"Content-Disposition": 'attachment; filename="neighbours.csv"'}

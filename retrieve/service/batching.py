@@ -21,6 +21,7 @@ Answer = dict[str, Any]
 class _Waiting:
     search: Search
     settings: str
+    results: int
     answer: asyncio.Future[Answer]
 
 
@@ -35,17 +36,17 @@ class Batcher:
         self.in_hand = 0
 
     async def search(self, search: Search) -> Answer:
-        limits = self._limits
-        if search.results > limits.max_results:
+        limits, results = self._limits, search.results
+        if results > limits.max_results:
             raise Refusal(
                 422,
-                f"k times the number of queries may be at most {limits.max_results:,}, not {search.results:,}. "
+                f"These queries need {results:,} neighbours in all, and the limit is {limits.max_results:,}. "
                 "Ask for less, or start the server with a higher --max-results.",
             )
         if self.in_hand >= limits.max_queue:
             raise Refusal(503, f"The queue of {limits.max_queue:,} requests is full. Try again shortly.")
         answer = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(search, search.settings, answer))
+        self._waiting.append(_Waiting(search, search.settings, results, answer))
         self.in_hand += 1
         if len(self._running) < self._width:
             self._running.add(asyncio.create_task(self._work()))
@@ -77,9 +78,9 @@ class Batcher:
         """The oldest request and all that can go with it, together no larger than one request may be."""
         batch, rest, room = [], [], self._limits.max_results
         for waiting in self._waiting:
-            if waiting.settings == self._waiting[0].settings and waiting.search.results <= room:
+            if waiting.settings == self._waiting[0].settings and waiting.results <= room:
                 batch.append(waiting)
-                room -= waiting.search.results
+                room -= waiting.results
             else:
                 rest.append(waiting)
         self._waiting = rest

@@ -20,7 +20,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 # Each connection may hold a body, so this bounds memory.
-_CONNECTIONS_BEYOND_QUEUE = 1024
+_CONNECTIONS_BEYOND_QUEUES = 1024
 # Longer than load balancers keep an idle connection, so that they never reuse one that is just being closed.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -55,7 +55,7 @@ def answering(app: ASGIApp, listener: socket.socket, max_queue: int) -> Iterator
         proxy_headers=False,
         server_header=False,
         headers=list(_HEADERS.items()),
-        limit_concurrency=max_queue + _CONNECTIONS_BEYOND_QUEUE,
+        limit_concurrency=2 * max_queue + _CONNECTIONS_BEYOND_QUEUES,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=ANSWER_SECONDS,
     )

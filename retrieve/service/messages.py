@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from sentbank.retrieve.filters import Filter
+from sentbank.retrieve.request import Request
+from sentbank.retrieve.reranking import OWN_MODEL
 
 MAX_BODY_BYTES = 1 << 20
 MAX_QUERIES = 1000
@@ -52,10 +54,20 @@ class Search(BaseModel):
     min_chars: _Length | None = Field(default=None, description="Only sentences of at least this many characters.")
     max_chars: _Length | None = Field(default=None, description="Only sentences of at most this many characters.")
     min_score: float | None = Field(default=None, ge=-1, le=1, description="Only neighbours with at least this cosine.")
+    distinct: bool = Field(default=False, description="Leave out close copies of better results.")
+    # Not a name: callers must never choose what the server loads.
+    rerank: bool = Field(default=False, description="Choose the k from a longer list with the bank's full model.")
+    exact: bool = Field(default=False, description="Find the true neighbours and their true scores.")
 
     @property
     def results(self) -> int:
-        return self.k * len(self.queries)
+        """How many neighbours the index must give."""
+        return self.request.depth * len(self.queries)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it may run a model over much of the bank, as finding ten sentences in a rare language does."""
+        return bool(self.languages) or self.rerank or self.exact
 
     @property
     def settings(self) -> str:
@@ -63,11 +75,10 @@ class Search(BaseModel):
         return self.model_dump_json(exclude={"queries"})
 
     @property
-    def where(self) -> Filter:
-        return Filter(**self.model_dump(include=set(_FILTERS), exclude_defaults=True))
-
-
-_FILTERS = ("sources", "languages", "min_chars", "max_chars", "min_score")
+    def request(self) -> Request:
+        where = Filter(**self.model_dump(include=set(Filter.model_fields)))
+        rerank = OWN_MODEL if self.rerank else None
+        return Request(self.k, where, exact=self.exact, distinct=self.distinct, rerank=rerank)
 
 
 class Neighbour(BaseModel):

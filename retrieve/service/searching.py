@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from sentbank.bank.errors import DamagedError, SentbankError
+from sentbank.bank.errors import SentbankError
 from sentbank.retrieve.searcher import Searcher
 from sentbank.retrieve.service.messages import MAX_LISTED_SOURCES, Refusal, Search
 
@@ -38,15 +37,14 @@ class HeldSearcher:
 def find(searcher: Searcher, searches: list[Search]) -> list[Rows]:
     """The rows of each search. They have equal settings."""
     first, texts = searches[0], [query for search in searches for query in search.queries]
-    where = first.where
+    request = first.request
+    sources = searcher.sources() if first.sources else []
     # Apart from the search, whose errors are the server's and worth another try.
     try:
-        where.check(cache(searcher.sources))
-    except DamagedError:
-        raise
+        request.where.check(lambda: sources)
     except SentbankError as error:
         raise Refusal(422, _OPTION.sub(lambda option: option[1].replace("-", "_"), str(error))) from None
-    table = searcher.search(texts, first.k, where=where, with_source=True)
+    table = searcher.search(texts, with_source=True, **vars(request))
     starts = [0, *accumulate(len(search.queries) for search in searches)]
     cuts = np.searchsorted(table["query"].to_numpy(), starts)
     rows = table.to_pylist()

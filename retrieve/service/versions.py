@@ -52,6 +52,14 @@ class _Edition:
     calls: int = 0
 
 
+def require_servable(store: Store, manifest: Manifest) -> None:
+    if not Generation.required(store, manifest).space.encoder:
+        raise SentbankError(
+            f"The bank at {store.url} was indexed from vectors, and the server takes text. "
+            "Index it with --encoder, or use `sentbank search --queries FILE.npy`."
+        )
+
+
 class ServedBank:
     """Serves the bank's newest version, or always `version`. Any thread may search."""
 
@@ -155,10 +163,10 @@ class ServedBank:
         with self._counting:
             self._current = edition
         self._retired.append(current)
-        notice(f"Now serving version {manifest.version}: {edition.about.sentences:,} sentences.")
+        notice(f"Switched searchers to version {manifest.version}: {edition.about.sentences:,} sentences.")
 
     def _open(self, manifest: Manifest) -> _Edition:
-        Generation.required(self._store, manifest)
+        require_servable(self._store, manifest)
         with ExitStack() as stack:
             call = stack.enter_context(self._deploy(manifest.version))
             call(find, [PROBE])

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from sentbank.api.arguments import shard_opener
@@ -15,7 +15,6 @@ from sentbank.bank.manifest import open_manifest
 from sentbank.bank.progress import notice
 from sentbank.bank.store import Store, fingerprint
 from sentbank.cluster import connect
-from sentbank.index.generation import Generation
 from sentbank.outputs import Location
 
 _HOST, _PORT, _MAX_RESULTS, _MAX_QUEUE = "127.0.0.1", 8000, 10_000, 256
@@ -42,24 +41,26 @@ def open_service(
     from sentbank.retrieve.service.guard import read_token
     from sentbank.retrieve.service.listening import answering, listen, url_of
     from sentbank.retrieve.service.messages import Limits
-    from sentbank.retrieve.service.versions import ServedBank
+    from sentbank.retrieve.service.slow_lane import SlowLane
+    from sentbank.retrieve.service.versions import ServedBank, require_servable
 
     counts = {"max-results": max_results, "max-queue": max_queue, "searchers": searchers}
     for option, count in counts.items():
         if count < 1:
             raise SentbankError(f"--{option} must be at least 1, not {count}.")
     token, store = read_token(host, token_file), Store(bank)
-    Generation.required(store, open_manifest(store, version))
+    require_servable(store, open_manifest(store, version))
     open_version = partial(open_searcher, store, shard_opener(address, workers, replicas))
     with listen(host, port) as listener:
         connect(address)
         from sentbank.retrieve.service.actors import on_serve
 
-        url = url_of(listener)
+        url, limits = url_of(listener), Limits(max_results, max_queue)
         with (
             on_serve(open_version, f"sentbank-{fingerprint(socket.gethostname(), url)[:12]}", searchers) as deploy,
             ServedBank(store, deploy, version) as served,
-            answering(create_app(served, token, Limits(max_results, max_queue), searchers), listener, max_queue),
+            closing(SlowLane(ServedBank(store, deploy, version))) as slow_lane,
+            answering(create_app(served, slow_lane, token, limits, searchers), listener, max_queue),
         ):
             yield url
 

@@ -14,7 +14,7 @@ def serve(
     ] = None,
     max_results: Annotated[int, option("The most that k times a request's queries may be.", metavar="N")] = 10_000,
     max_queue: Annotated[int, option("Answer 503 while this many requests are in hand.", metavar="N")] = 256,
-    searchers: Annotated[int, option("Ray Serve replicas, each with the whole index.", metavar="N")] = 1,
+    searchers: Annotated[int, option("Ray Serve replicas: a core and an index each.", metavar="N")] = 1,
     version: Version = None,
     address: Address = None,
     workers: Holders = None,

@@ -14,6 +14,7 @@ from sentbank.retrieve.service.app import create_app
 from sentbank.retrieve.service.listening import answering, listen, url_of
 from sentbank.retrieve.service.messages import Limits
 from sentbank.retrieve.service.searching import HeldSearcher
+from sentbank.retrieve.service.slow_lane import SlowLane
 from sentbank.retrieve.service.versions import ServedBank
 
 TOKEN = "a-token-for-the-tests-0123456789"
@@ -78,18 +79,20 @@ class LocalSearchers:
 
 @contextmanager
 def local_server(bank, *, token=None, version=None, max_results=1000, max_queue=64):
-    searchers = LocalSearchers(bank)
+    searchers, slow_searchers = LocalSearchers(bank), LocalSearchers(bank)
     with (
         listen("127.0.0.1", 0) as listener,
         ServedBank(Store(bank), searchers, version) as served,
-        answering(create_app(served, token, Limits(max_results, max_queue), 1), listener, max_queue),
+        closing(SlowLane(ServedBank(Store(bank), slow_searchers, version))) as slow_lane,
+        answering(create_app(served, slow_lane, token, Limits(max_results, max_queue), 1), listener, max_queue),
     ):
         client = Client(url_of(listener), token)
-        client.searchers = searchers
+        client.searchers, client.slow_searchers = searchers, slow_searchers
         try:
             yield client
         finally:
             searchers.gate.set()
+            slow_searchers.gate.set()
 
 
 def until(condition, seconds=60):

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from sentbank import api
 from sentbank.bank.errors import SentbankError
 from sentbank.retrieve.service.guard import read_token
+from tests import banks
 from tests.service.support import TOKEN, Client, local_server
 
 SEARCH = '{"queries": ["cat"]}'
@@ -61,7 +63,11 @@ def test_a_token_file_is_read_and_a_bad_token_is_never_repeated(tmp_path):
 
 def test_a_mistake_is_reported_before_ray_starts(server, indexed_bank, tmp_path, monkeypatch):
     monkeypatch.setattr("sentbank.api.serving.connect", lambda address: pytest.fail("Ray was started."))
+    banks.add(vectors := tmp_path / "vectors", tmp_path / "a.txt", banks.sentences(50, seed=0))
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32))
+    banks.index(vectors, vectors=str(tmp_path / "a.npy"))
     for options, message in [
+        ({"bank": vectors}, "takes text"),
         ({"bank": tmp_path}, "no bank"),
         ({"version": 1}, "no index"),
         ({"port": server.port}, "already in use"),

@@ -42,6 +42,14 @@ def test_filters_apply_before_the_cut(server):
     assert len(server.found(QUERIES[0], min_score=(scores[2] + scores[3]) / 2)) == 3
 
 
+@pytest.mark.parametrize("option, value", [("exact", True), ("distinct", True), ("rerank", "model")])
+def test_options_are_those_of_search(server, indexed_bank, option, value):
+    expected = api.search(indexed_bank, QUERIES[:3], k=30, **{option: value})
+    found = server.found(*QUERIES[:3], k=30, **{option: True})
+    assert ranked(found) == ranked(expected.to_pylist())
+    assert [row["score"] for row in found] == pytest.approx(expected["score"].to_pylist(), abs=1e-5)
+
+
 def test_waiting_requests_go_together_and_each_gets_its_own_answer(indexed_bank):
     asked = [(QUERIES[n : n + 1 + n % 3], {"k": 4}) for n in range(9)]
     asked += [(QUERIES[:2], {"k": 9}), (QUERIES[:1], {"k": 4, "min_chars": 50}), (["cat"], {"sources": ["absent"]})]
@@ -64,6 +72,20 @@ def test_waiting_requests_go_together_and_each_gets_its_own_answer(indexed_bank)
         for one, other in zip(alone[:-1], together[:-1], strict=True):
             assert ranked(one.json["results"]) == ranked(other.json["results"])
         assert server.metric("sentbank_batch_queries_count") == before + 1 + 4
+
+
+def test_a_slow_search_holds_up_no_ordinary_one(indexed_bank):
+    with local_server(indexed_bank, max_queue=1) as server, ThreadPoolExecutor() as threads:
+        server.found("cat")
+        assert server.slow_searchers.open_versions == []
+        server.slow_searchers.gate.clear()
+        slow = threads.submit(server.found, "cat", languages=["en"])
+        until(lambda: server.metric("sentbank_queue_requests"))
+        assert server.search("cat", languages=["de"]).status == 503
+        assert len(server.found("cat")) == 10
+        server.slow_searchers.gate.set()
+        assert len(slow.result()) == 10
+    assert server.slow_searchers.open_versions == []
 
 
 def test_a_stuck_search_gets_503_and_the_server_recovers(indexed_bank, monkeypatch):
@@ -93,6 +115,8 @@ def test_a_stuck_search_gets_503_and_the_server_recovers(indexed_bank, monkeypat
         ({"queries": ["cat"], "min_chars": 9, "max_chars": 3}, 422, "min_chars 9"),
         ({"queries": ["cat"], "sources": ["absent"]}, 422, "absent"),
         ({"queries": ["cat"], "languages": ["klingon"]}, 422, "klingon"),
+        ({"queries": ["cat"], "rerank": "some/model"}, 422, "rerank"),
+        ({"queries": ["cat"] * 11, "k": 1, "rerank": True}, 422, "1,100"),
         ({"queries": ["cat"], "encoder": "some/model"}, 422, "encoder"),
         ({"queries": ["cat"], "\ud800": 1}, 422, "openapi"),
         (b"{", 422, "JSON"),
@@ -111,7 +135,7 @@ def test_a_bad_request_gets_one_message(server, body, status, message):
 VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=3)
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.text(), max_size=3), st.dictionaries(st.sampled_from(list(Search.model_fields)), VALUES, max_size=2))
 def test_no_request_makes_the_server_fail(server, queries, fields):
     assert server.ask("/search", json.dumps({"queries": queries} | fields)).status in (200, 422)

@@ -57,6 +57,11 @@ def test_unlock_search_filter_and_download(browser, bank):
         found = server.found("the rain in the city")
         expect(texts).to_have_text([row["text"] for row in found])
         assert float(page.locator("#results .score").first.inner_text()) == pytest.approx(found[0]["score"], abs=1e-3)
+        with page.expect_response(lambda response: '"distinct":true' in (response.request.post_data or "")) as reply:
+            page.get_by_label("Hide near-duplicates").check()
+        assert reply.value.ok
+        page.get_by_label("Hide near-duplicates").uncheck()
+        expect(page.get_by_role("status")).to_contain_text("10 neighbours")
         page.get_by_role("button", name="More like this").nth(3).click()
         expect(texts.first).to_have_text(found[3]["text"])
 

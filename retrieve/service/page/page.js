@@ -73,6 +73,7 @@ function searchFromForm() {
   for (const name of ["k", "min_chars", "max_chars", "min_score"]) {
     if ($(name).value) search[name] = $(name).valueAsNumber;
   }
+  for (const name of ["distinct", "rerank", "exact"]) search[name] = $(name).checked;
   return search;
 }
 
@@ -81,6 +82,7 @@ async function runSearch() {
   running = new AbortController();
   const [search, { signal }, start] = [searchFromForm(), running, performance.now()];
   $("results").ariaBusy = "true";
+  $("status").textContent = "Searching…";
   try {
     const { version, results } = await (await ask("search", search, signal)).json();
     const took = `${counted(results.length, "neighbour")} in ${Math.round(performance.now() - start)} ms`;
