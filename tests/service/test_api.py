@@ -38,8 +38,9 @@ def test_filters_apply_before_the_cut(server):
     found = server.found(QUERIES[0], k=20, min_chars=30, max_chars=34, sources=["corpus.txt"])
     assert len(found) == 20
     assert all(30 <= len(row["text"]) <= 34 for row in found)
-    scores = [row["score"] for row in server.found(QUERIES[0])]
-    assert len(server.found(QUERIES[0], min_score=(scores[2] + scores[3]) / 2)) == 3
+    # Other scores shift a little with the cut, since sentences near it are encoded again.
+    scores = [row["score"] for row in server.found(QUERIES[0], exact=True)]
+    assert len(server.found(QUERIES[0], exact=True, min_score=(scores[2] + scores[3]) / 2)) == 3
 
 
 @pytest.mark.parametrize("option, value", [("exact", True), ("distinct", True), ("rerank", "model")])
