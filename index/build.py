@@ -18,8 +18,9 @@ from sentbank.index.assembly import Assembled, Assembly, assemble
 from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import announce_time
-from sentbank.index.generation import Generation, ShardFiles, Space, Tuning
+from sentbank.index.generation import Generation, ShardFiles, Space
 from sentbank.index.layout import Sizing
+from sentbank.index.plans import Tuning
 from sentbank.index.recipe import Recipe
 from sentbank.index.sharding import MAX_SHARDS, shard_ranges
 from sentbank.index.space import make_space, mend_space

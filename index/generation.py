@@ -8,6 +8,7 @@ from sentbank.bank.store import Blob, Record, Store
 from sentbank.index.encoders.load import EncoderFiles
 from sentbank.index.encoders.spec import TABLE_FILE
 from sentbank.index.layout import Layout, Sizing
+from sentbank.index.plans import Tuning
 
 INDEX_FOLDER = "index"
 
@@ -62,21 +63,6 @@ class ShardFiles(IdRange):
     records: Blob
     block_checksums: Blob
     text_bytes: int
-
-
-class Plan(Record):
-    """How hard to search for up to `k` neighbours."""
-
-    k: int
-    probes: int
-    candidates: int
-    rescore: bool = False  # Whether to encode again the sentences that are too close to the cut to call.
-
-
-class Tuning(Record):
-    target: float
-    recall: float  # Measured at k=10, with sentences of the bank as queries.
-    plans: tuple[Plan, ...]
 
 
 class Generation(Record):

@@ -6,7 +6,7 @@ A shard's sentences are numbered in list order, so that neighbours lie together 
 
 import io
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import faiss
@@ -91,6 +91,16 @@ class Shard:
         texts = self._records.texts(entries)
         return pa.table({"id": np.ascontiguousarray(entries["id"]), "text": texts, "source": sources})
 
+    def sample(self, count: int) -> pa.Table:
+        """The sentences with the lowest `draw`, a number that looks random but follows from the id alone."""
+        draws = self._records.column("id").view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        rows = np.argpartition(draws, min(count, len(draws)) - 1)[:count]
+        return self.fetch(rows).append_column("draw", pa.array(draws[rows]))
+
+    def lists(self, rows: np.ndarray) -> np.ndarray:
+        """The list of each row."""
+        return np.searchsorted(self._list_ends, rows, "right")
+
     def count(self, restriction: Restriction) -> float:
         """How many rows are allowed. With languages, this is an estimate."""
         return self._admission.count(restriction)
@@ -111,6 +121,10 @@ class Shard:
             coded["id"], coded["list"], coded["scan"] = self._records.entries(rows)["id"], lists[rows], scan[rows]
             coded["fine"] = self._records.fine(rows)
             yield coded
+
+    @cached_property
+    def _list_ends(self) -> np.ndarray:
+        return np.cumsum([self._index.invlists.list_size(number) for number in range(self._codebook.lists)])
 
     def _search(self, probes: Probes, count: int, allowed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         # The GPU would ignore a selector without a word.

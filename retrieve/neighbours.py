@@ -3,6 +3,7 @@
 Each step asks a shard only about what survived the merge before it, so traffic grows with k, whatever the shards.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,8 @@ from sentbank.bank.store import Store
 from sentbank.index.codebook import Codebook, load_codebook
 from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.load import bank_encoder
-from sentbank.index.generation import Plan, ShardFiles, Space
+from sentbank.index.generation import ShardFiles, Space
+from sentbank.index.plans import Plan
 from sentbank.index.probes import choose_probes
 from sentbank.index.restriction import Restriction
 from sentbank.index.shard import Shard
@@ -37,8 +39,11 @@ NEIGHBOURS = pa.schema(
 # From this many candidates on, it is quicker to take all above a threshold than to keep the best in order.
 _LEAST_FOR_THRESHOLD = 16_384
 _NOISE_SAMPLE = 64
-# A refined score within this many standard errors of the k-th could be on either side of it.
-_DOUBT = 4
+# A refined score within this many standard errors of the k-th may well be on its other side; beyond this many, never.
+DOUBT = 2
+_CERTAINTY = 8
+# An encoder serves one thread at a time.
+_ENCODING = threading.Lock()
 
 
 @dataclass
@@ -79,6 +84,10 @@ class Neighbours:
     def rows(self) -> int:
         return sum(shard.rows for shard in self.files)
 
+    def encode_queries(self, texts: pa.Array) -> np.ndarray:
+        with _ENCODING:
+            return self.encoder.encode(texts, as_query=True)
+
     def find(
         self, vectors: np.ndarray, k: int, plan: Plan, *, exact: bool = False, min_score: float | None = None
     ) -> pa.Table:
@@ -91,9 +100,9 @@ class Neighbours:
         queries = vectors @ self.codebook.rotation
         hits = self._exhaustive(queries, k, plan) if exact else self.refined(self.candidates(queries, k, plan), queries)
         rescore = bool(self.space.encoder) and (exact or plan.rescore)
-        doubt = _DOUBT * float(self.codebook.noise) if rescore else 0
-        if rescore and exact:
-            doubt = 2 * max(doubt, _DOUBT * self._measured_noise(hits, vectors))
+        doubt = 0.0
+        if rescore:
+            doubt = self._exact_doubt(hits, vectors) if exact else DOUBT * float(self.codebook.noise)
         cut = hits.kth_scores(k, len(queries)).clip(min=-np.inf if min_score is None else min_score)[hits.query]
         # Ties at the cut are kept until their ids are known, so that the answer does not depend on the sharding.
         kept = hits.score >= cut - doubt
@@ -103,8 +112,7 @@ class Neighbours:
         sentences, scores = self.fetch(hits), hits.score.clip(-1, 1)
         if rescore:
             doubtful = np.flatnonzero(exact | (scores <= cut + doubt))
-            texts = sentences["text"].take(doubtful).combine_chunks()
-            scores[doubtful] = cosines(self.encoder, vectors, hits.query[doubtful], texts)
+            scores[doubtful] = self._cosines(vectors, hits.query[doubtful], sentences["text"].take(doubtful))
         order, ranks = best_first(hits.query, scores, sentences["id"].to_numpy(), k)
         if min_score is not None:
             order, ranks = order[scores[order] >= min_score], ranks[scores[order] >= min_score]
@@ -116,7 +124,7 @@ class Neighbours:
         """For rotated queries, at least k hits each if so many are allowed, with rough scores."""
         scanner = Scanner(self.shards, [files.rows for files in self.files], self.restrictions)
         count, lists = min(max(k, plan.candidates), self.rows), self.codebook.lists
-        probes = choose_probes(self.codebook, queries, plan.probes)
+        probes = choose_probes(self.codebook, queries, plan.probes, plan.reach)
         sweeps = plan.probes >= lists and count >= _LEAST_FOR_THRESHOLD
         hits = scanner.above_threshold(probes, count) if sweeps else scanner.best(probes, count)
         short = np.flatnonzero(hits.counts(len(queries)) < min(k, self._most_matching))
@@ -136,6 +144,10 @@ class Neighbours:
         asked = {number: (hits.row[places],) for number, places in hits.by_shard().items()}
         return pa.concat_tables(self.shards.call(Shard.fetch, asked).values())
 
+    def errors(self, hits: Hits, vectors: np.ndarray) -> np.ndarray:
+        """By how much each hit's true cosine exceeds its score."""
+        return np.asarray(self._cosines(vectors, hits.query, self.fetch(hits)["text"]) - hits.score)
+
     @property
     def _most_matching(self) -> float:
         return self.rows if self.restriction.languages else self.matching
@@ -149,7 +161,7 @@ class Neighbours:
         least, rise = np.full(count, np.inf, np.float32), np.zeros(count, np.float32)
         np.minimum.at(least, hits.query, rough.score)
         np.maximum.at(rise, hits.query, hits.score - rough.score)
-        margin, cut = 2 * (rise + _DOUBT * self.codebook.noise), hits.kth_scores(k, count)
+        margin, cut = 2 * rise + _CERTAINTY * self.codebook.noise, hits.kth_scores(k, count)
         unsure = np.flatnonzero((hits.counts(count) < self._most_matching) & (least + margin >= cut))
         deeper = plan.model_copy(update={"candidates": 4 * plan.candidates})
         hits = hits[hits.score >= (cut - margin)[hits.query]]
@@ -158,10 +170,14 @@ class Neighbours:
             hits = hits.replacing(group, self._exhaustive(queries[group], k, deeper))
         return hits
 
-    def _measured_noise(self, hits: Hits, vectors: np.ndarray) -> float:
-        """The error of these refined scores, which for unusual queries can exceed the codebook's own figure."""
-        if not len(hits):
-            return 0
-        sample = hits[np.arange(0, len(hits), -(-len(hits) // _NOISE_SAMPLE))]
-        true = cosines(self.encoder, vectors, sample.query, self.fetch(sample)["text"].combine_chunks())
-        return float(np.sqrt(np.mean(np.square(true - sample.score))))
+    def _exact_doubt(self, hits: Hits, vectors: np.ndarray) -> float:
+        """For unusual queries, the error of refined scores can exceed the codebook's own figure."""
+        noise = float(self.codebook.noise)
+        if len(hits):
+            errors = self.errors(hits[np.arange(0, len(hits), -(-len(hits) // _NOISE_SAMPLE))], vectors)
+            noise = max(noise, float(np.sqrt(np.mean(np.square(errors)))))
+        return _CERTAINTY * noise
+
+    def _cosines(self, vectors: np.ndarray, owners: np.ndarray, texts: pa.ChunkedArray) -> np.ndarray:
+        with _ENCODING:
+            return cosines(self.encoder, vectors, owners, texts.combine_chunks())

@@ -5,11 +5,16 @@ import math
 import numpy as np
 
 from sentbank.index.encoders.base import cpu_threads
-from sentbank.index.generation import Generation, Plan
+from sentbank.index.generation import Generation
+from sentbank.index.plans import Plan
 from sentbank.retrieve.neighbours import Neighbours
 from sentbank.retrieve.request import Request
 
-_WIDE_CANDIDATES_PER_RESULT = 3
+# Candidates beyond k in a wide scan, for each result. Means need fewer: the centroids hold more of their scores.
+_LEAST_SPARE = 1
+_SPARE_FOR_MEANS = 0.5
+_SPARE_DECAY = 0.25
+_NEARLY_ALL = 0.95
 # Refining cannot resolve scores closely enough for targets above this.
 _HIGH_RECALL = 0.95
 # A static encoder encodes this many sentences again in a few milliseconds.
@@ -17,8 +22,8 @@ _FEW_SENTENCES = 512
 # About this many scores are held for a batch, whatever the number of queries.
 _BATCH_SCORES = 1 << 20
 _MAX_BATCH = 2048
-# Fewer queries than this scan too little together to be worth a lane of their own, unless k is large.
-_LEAST_LANE_SCORES = 16_384
+# Less work than this is not worth a lane of its own.
+_LEAST_LANE_CANDIDATES = 16_384
 _MAX_LANES = 4
 
 
@@ -28,11 +33,11 @@ class Planner:
         self._means = request.means
         self._share = max(neighbours.matching, 1e-3) / max(1, neighbours.rows)
         self.depth = max(1, min(request.depth, neighbours.rows))
-        is_cheap = bool(self._space.table) and neighbours.matching <= _FEW_SENTENCES
+        is_cheap = self._space.is_static and neighbours.matching <= _FEW_SENTENCES
         self.is_exact = request.exact or (is_cheap and not request.where.languages)
         self._usual = self.plan(self.depth * (2 if request.distinct else 1))
-        # Encoders serve one thread at a time, and use every core themselves.
-        encodes = self.is_exact or self._usual.rescore or request.rerank
+        # A transformer uses every core by itself.
+        encodes = request.rerank or ((self.is_exact or self._usual.rescore) and not self._space.is_static)
         self.lanes = 1 if encodes else min(_MAX_LANES, max(2, cpu_threads()))
 
     def plan(self, k: int) -> Plan:
@@ -47,8 +52,12 @@ class Planner:
             return Plan(k=k, probes=lists, candidates=8 * k + 4000)
         tuned = next((plan for plan in plans if plan.k >= k), None)
         if tuned and not self._means:
-            return tuned.model_copy(update={"probes": min(lists, round(tuned.probes / self._share))})
-        per_result = max(_WIDE_CANDIDATES_PER_RESULT, plans[-1].candidates / plans[-1].k)
+            if self._share >= _NEARLY_ALL:
+                return tuned
+            return tuned.model_copy(update={"probes": min(lists, round(tuned.probes / self._share)), "reach": None})
+        # The scores near the cut crowd less steeply as k grows, so fewer candidates for each result make up for noise.
+        spare = (plans[-1].candidates / plans[-1].k - 1) * min(1, plans[-1].k / k) ** _SPARE_DECAY
+        per_result = 1 + max(_LEAST_SPARE, spare) * (_SPARE_FOR_MEANS if self._means else 1)
         return Plan(
             k=k,
             probes=lists,
@@ -61,5 +70,5 @@ class Planner:
         plan = self._usual
         scores = max(plan.candidates, min(plan.candidates, 256) * self._shards, self._space.lists // 4, plan.probes)
         count = -(-len(positions) // max(1, min(_MAX_BATCH, _BATCH_SCORES // scores)))
-        lanes = max(1, min(self.lanes, len(positions) * scores // _LEAST_LANE_SCORES))
+        lanes = max(1, min(self.lanes, len(positions) * plan.candidates // _LEAST_LANE_CANDIDATES))
         return np.array_split(positions, min(len(positions), -(-count // lanes) * lanes)) if count else []

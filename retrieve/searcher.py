@@ -119,7 +119,7 @@ class Searcher:
                     yield _Batch(first + chosen, self._unit(block[chosen]), None)
                 else:
                     texts = block.take(chosen)
-                    yield _Batch(first + chosen, self.encoder.encode(texts, as_query=True), texts)
+                    yield _Batch(first + chosen, self._neighbours.encode_queries(texts), texts)
             first += len(block)
 
     def _unit(self, vectors: np.ndarray) -> np.ndarray:

@@ -192,7 +192,7 @@ def test_ids_beyond_32_bits(tmp_path, tiny_bert):
     assert api.search(tmp_path / "bank", texts[7], k=1)["id"].to_pylist() == [2**40 + 7]
 
 
-def test_on_s3(tmp_path, tiny_bert, indexed_bank):
+def test_on_s3(tmp_path, tiny_bert, indexed_bank, monkeypatch):
     with s3_server() as bucket:
         bank = f"{bucket}/bank"
         banks.add(bank, tmp_path / "corpus.txt", banks.sentences(3000, seed=0))
@@ -201,5 +201,6 @@ def test_on_s3(tmp_path, tiny_bert, indexed_bank):
         assert api.search(bank, QUERIES, out=f"{bucket}/found.parquet").rows == 600
         store, records = Store(bank), banks.generation(bank).shards[0].records
         store.write(records.path, store.get(records)[:-100])
+        monkeypatch.setenv("SENTBANK_CACHE", str(tmp_path))  # The usual one has a sound copy.
         with pytest.raises(DamagedError, match=records.path):
             api.search(bank, QUERIES)

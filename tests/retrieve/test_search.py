@@ -16,7 +16,7 @@ from sentbank.bank.workers import InProcess
 from sentbank.index.build import without_deleted
 from sentbank.index.codebook import load_codebook
 from sentbank.index.encoders.load import bank_encoder
-from sentbank.index.generation import Plan
+from sentbank.index.plans import Plan
 from sentbank.index.refining import refine
 from sentbank.retrieve.candidates import task_embeddings
 from sentbank.retrieve.hits import Hits, best_first
