@@ -34,8 +34,9 @@ _SAMPLED_SHARDS = 16
 _NOISE_QUERIES = 24
 # Real queries lie further from the bank than its own sentences do, so only this share of the allowed misses is spent.
 _SPENT_MISSES = 0.6
-# Scanning this many codes takes less time than the rest of a query does.
+# Scanning this many codes, or refining this many more candidates, takes less time than the rest of a query does.
 _FREE_ROWS = 20_000
+_FREE_CANDIDATES = 40
 # Keeping and refining a candidate takes as long as scanning this many codes.
 _ROWS_PER_CANDIDATE = 250
 # And so does encoding a sentence again: by whether the encoder is static.
@@ -188,7 +189,7 @@ def _cheapest(survey: _Survey, k: int, allowed: float, rows: int) -> _Option:
         before = np.cumsum(scanned) - scanned
         needed = np.where(scanned, before - before[np.searchsorted(survey.query, survey.query)] + 1, np.inf)[wanted]
         found = np.sort(needed[np.isfinite(needed)])
-        candidates = max(2 * k, int(found[min(len(found), math.ceil((1 - allowed) * len(needed))) - 1]))
+        candidates = max(2 * k + _FREE_CANDIDATES, int(found[min(len(found), math.ceil((1 - allowed) * len(needed))) - 1]))
         probes = max(math.ceil(free * lists), math.ceil(np.quantile(survey.probes[wanted], 1 - share * allowed)))
         plan = Plan(k=k, probes=probes, reach=float(reach) if probes < lists else None, candidates=candidates)
         cost = rows * (survey.shortfalls <= reach).mean() + _ROWS_PER_CANDIDATE * candidates

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from sentbank import api
 from sentbank.retrieve.candidates import MODES, retrieve_candidates, task_embeddings
+from sentbank.retrieve.filters import Filter
 from sentbank.retrieve.lengths import match_lengths
 from tests import banks
 
@@ -72,3 +73,11 @@ def test_matched_sentences_are_as_long_as_the_examples_and_the_best_of_their_len
     rows = match_lengths(found, examples, 300)
     np.testing.assert_allclose(np.percentile(found[rows], [20, 50, 80]), np.percentile(examples, [20, 50, 80]), atol=6)
     assert rows.max() < 2500
+
+
+def test_a_filter_that_nothing_passes_gives_no_candidates(searcher):
+    found = retrieve_candidates(
+        searcher, TEXTS, LABELS, 5, "all-average", TEXTS, where=Filter(max_chars=1), distinct=True
+    )
+    assert (len(found), found.column_names) == (0, ["id", "score", "text", "source"])
+    assert len(searcher.search(TEXTS, where=Filter(max_chars=1), distinct=True, rerank="model")) == 0

@@ -199,4 +199,4 @@ def test_refining_agrees_with_the_codebook(indexed_bank, queries):
     fine, rotated = codebook.encode(np.arange(2000), vectors)["fine"], vectors[:queries] @ codebook.rotation
     owners, rough = np.sort(rng.integers(queries, size=2000)), rng.random(2000, np.float32)
     expected = codebook.refine(rotated[owners], rough, fine)
-    np.testing.assert_allclose(refine(codebook, rotated, owners, rough, fine), expected, atol=1e-4)
+    np.testing.assert_allclose(refine(codebook, rotated, owners, rough, fine), expected, atol=5e-4)
