@@ -22,13 +22,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.search_peers import fewest_probes, recall
+from benchmarks.search_peers import TARGET, fewest_probes, recall
 
 _INDEX_CACHE_BYTES = 8 << 30
 # Ways to score what the probes find. Only IVF_RQ has finer codes of its own to refine from.
 _SCORINGS = {
-    "IVF_PQ": [{"refine_factor": factor} for factor in (2, 3, 10, 20)],
-    "IVF_RQ": [{}, {"approx_mode": "fast", "refine_factor": 5}, *({"quantized_refine_factor": n} for n in (2, 5))],
+    "IVF_PQ": [{"refine_factor": factor} for factor in (2, 10, 30)],
+    "IVF_RQ": [{}, {"approx_mode": "fast", "refine_factor": 5}, {"quantized_refine_factor": 5}],
 }
 
 
@@ -82,18 +82,29 @@ def search(dataset: lance.LanceDataset, queries: np.ndarray, truth: np.ndarray, 
 
 
 def tune(dataset: str, queries: np.ndarray, truth: np.ndarray) -> dict:
+    """The way to search is chosen on a fifth of the queries, and its budget then on all of them."""
     opened, about = open_warm(dataset)
-    lists, run = about["indices"][0]["num_partitions"], partial(search, opened, queries, truth)
-    trials = []
-    for scoring in _SCORINGS[about["index_type"]]:
-        # Beside a fixed number of probes, Lance has a budget that it adapts to each query.
-        for budget in (lambda probes: {"nprobes": probes}, lambda probes: {"search_effort": probes / lists}):
-            trial = fewest_probes(lambda probes, b=budget, s=scoring: run({"batch": 64, **s, **b(probes)}), lists)
-            trials += [trial] if trial else []
-            print(trial, file=sys.stderr)
-    best = min(trials, key=lambda trial: trial["cpu_seconds"])
-    batched = [run(best["settings"] | {"batch": size}) for size in (1, 8, 512)]
-    return min([best, *batched], key=lambda trial: trial["cpu_seconds"])
+    lists, is_small_k = about["indices"][0]["num_partitions"], truth.shape[1] <= 1000
+
+    def run(step: int, settings: dict, budget: str, probes: int) -> dict:
+        # Beside a fixed number of probes, Lance has an effort that it adapts to each query.
+        settings = settings | {budget: probes if budget == "nprobes" else probes / lists}
+        trial = search(opened, queries[::step], truth[::step], settings) | {"probes": probes}
+        print(trial, file=sys.stderr, flush=True)
+        return trial
+
+    scorings = _SCORINGS[about["index_type"]][: None if is_small_k else 1]
+    batch, budgets = (64, ("nprobes", "search_effort")) if is_small_k else (4, ("nprobes",))
+    ways = [({"batch": batch, **scoring}, budget) for scoring in scorings for budget in budgets]
+    trials = [(fewest_probes(partial(run, 5, *way), lists), way) for way in ways]
+    best, (settings, budget) = min((pair for pair in trials if pair[0]), key=lambda pair: pair[0]["cpu_seconds"])
+    probes = best["probes"]
+    while (best := run(1, settings, budget, probes))["recall"] < TARGET and probes < lists:
+        probes = min(lists, round(probes * 1.1))
+    # Batches are several times faster than single queries, so what is left to choose is how few to make.
+    sizes = {-(-len(queries) // (count * os.cpu_count())) for count in (1, 2)} | {len(queries)}
+    trials = [best, *(run(1, settings | {"batch": size}, budget, probes) for size in sizes)]
+    return max(trials, key=lambda trial: trial["queries_a_second"])
 
 
 def main() -> None:
@@ -110,8 +121,10 @@ def main() -> None:
     elif args.command == "tune":
         result = tune(args.dataset, *map(np.load, args.files))
     else:
-        run = partial(search, open_warm(args.dataset)[0], *map(np.load, args.files), args.settings)
-        result = max(run(), run(), key=lambda trial: trial["queries_a_second"])
+        opened, (queries, truth) = open_warm(args.dataset)[0], map(np.load, args.files)
+        result = search(opened, queries, truth, args.settings)
+        if result["cpu_seconds"] < 20:
+            result = max(result, search(opened, queries, truth, args.settings), key=lambda run: run["queries_a_second"])
     print(json.dumps(result))
 
 

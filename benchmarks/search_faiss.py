@@ -8,7 +8,7 @@ import faiss
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.search_peers import fewest_probes, recall
+from benchmarks.search_peers import TARGET, fewest_probes, recall
 
 _TRAINING_VECTORS = 65_536
 
@@ -41,10 +41,13 @@ class FaissPeer:
         }
 
     def tune(self, queries: np.ndarray, truth: np.ndarray) -> dict:
-        """The fastest trial that reaches the target on these very queries."""
+        """The refinement is chosen on a fifth of the queries, and the probes then on all of them."""
 
-        def run(k_factor: int, nprobe: int) -> dict:
-            return self.search(queries, truth, {"nprobe": nprobe, "k_factor": k_factor})
+        def run(step: int, k_factor: int, nprobe: int) -> dict:
+            return self.search(queries[::step], truth[::step], {"nprobe": nprobe, "k_factor": k_factor})
 
-        trials = [fewest_probes(partial(run, k_factor), self._base.nlist) for k_factor in (30, 100)]
-        return min(filter(None, trials), key=lambda trial: trial["cpu_seconds"])
+        trials = [fewest_probes(partial(run, 5, k_factor), self._base.nlist) for k_factor in (30, 100)]
+        settings = min(filter(None, trials), key=lambda trial: trial["cpu_seconds"])["settings"]
+        while (best := run(1, **settings))["recall"] < TARGET and settings["nprobe"] < self._base.nlist:
+            settings["nprobe"] = round(settings["nprobe"] * 1.1)
+        return best
