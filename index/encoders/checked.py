@@ -1,6 +1,7 @@
 """The encoder that runs on torch. It takes the fastest method that proves to match the reference on its device."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -83,9 +84,14 @@ class CheckedEncoder(Encoder):
         self.failures: dict[str, str] = {}
         self._exact = ReferenceRunner(self.model, self.spec, torch.float32)
         self._steps = enumerate((steps or (cpu_steps if device == "cpu" else gpu_steps))(self.model, self.spec))
+        self._turn = threading.Lock()  # A recording has one set of buffers.
         self._step_down()
 
     def _embed(self, prepared: Prepared) -> Tensor:
+        with self._turn:
+            return self._run(prepared)
+
+    def _run(self, prepared: Prepared) -> Tensor:
         while self._runner is not self._exact:
             try:
                 vectors = _within_memory(self._runner, prepared)

@@ -1,5 +1,6 @@
 """The GPU's code, run on the CPU. Only the two CUDA attention kernels and `device.Cuda` are left out."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -57,6 +58,13 @@ def test_any_batch_matches_the_reference(packed, expected, rows, repeats):
     rows = rows * repeats
     np.testing.assert_allclose(packed.encode([TEXTS[row] for row in rows]), expected[rows], atol=1e-5)
     assert packed.method == "method 0"
+
+
+def test_threads_may_share_an_encoder(packed, expected):
+    orders = [np.random.default_rng(seed).permutation(len(TEXTS)) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(packed.encode, ([TEXTS[row] for row in order] for order in orders)))
+    np.testing.assert_allclose(results, expected[orders], atol=1e-5)
 
 
 def test_the_default_model_keeps_its_cosine_in_half_precision():
