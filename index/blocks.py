@@ -6,6 +6,7 @@ is fetched a block at a time into this machine's cache of shards.
 
 import mmap
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class BlockFile:
         self._checksums = whole_file(store, checksums)
         self._blocks = -(-blob.size // _BLOCK_BYTES)
         self._mapped: _Mapped | None = None
+        self._fetching = threading.Lock()
         if store.is_local:
             try:
                 with Path(store.locate(blob.path)).open("rb") as file:
@@ -69,12 +71,17 @@ class BlockFile:
             if mapped is None or mapped.inode != os.fstat(file.fileno()).st_ino:
                 mapped = self._mapped = self._map(file)
             if len(blocks := self._unchecked(mapped, starts, stops)):
-                fetched = np.frombuffer(os.pread(file.fileno(), self._blocks, self._blob.size), bool)
-                # The cache is not trusted: a block that it has lost or spoilt is fetched again.
-                self._verify(mapped, blocks[fetched[blocks]])
-                self._fetch(file, blocks := blocks[~mapped.checked[blocks]])
-                self._check(mapped, blocks)
+                self._bring(file, mapped, blocks)
             yield mapped.data
+
+    def _bring(self, file: BinaryIO, mapped: _Mapped, blocks: np.ndarray) -> None:
+        with self._fetching:  # Batches in other threads want many of the same blocks.
+            blocks = blocks[~mapped.checked[blocks]]
+            fetched = np.frombuffer(os.pread(file.fileno(), self._blocks, self._blob.size), bool)
+            # The cache is not trusted: a block that it has lost or spoilt is fetched again.
+            self._verify(mapped, blocks[fetched[blocks]])
+            self._fetch(file, blocks := blocks[~mapped.checked[blocks]])
+            self._check(mapped, blocks)
 
     def _map(self, file: BinaryIO) -> _Mapped:
         memory = mmap.mmap(file.fileno(), self._blob.size, access=mmap.ACCESS_READ)

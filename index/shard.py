@@ -27,12 +27,16 @@ __all__ = ["ENTRY", "Shard"]
 
 _REFINE_BATCH = 1 << 16
 _SCORES_AT_ONCE = 1 << 21
+# The sums of two queries fit AVX2's registers, which is a tenth quicker than FAISS's choice. Elsewhere FAISS chooses.
+_QUERIES_A_PASS = 2 if "AVX2" in faiss.get_compile_options() and "AVX512" not in faiss.get_compile_options() else 0
 
 
 class Shard:
     def __init__(self, store: Store, codebook: Blob, files: ShardFiles) -> None:
         self._codebook = load_codebook(store, codebook)
         self._index = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(whole_file(store, files.scan)).read))
+        if isinstance(self._index, faiss.IndexIVFFastScan):
+            self._index.qbs2 = _QUERIES_A_PASS
         self._records = Records(store, files, self._codebook.fine_type)
         self._admission = Admission(self._records)
         number = int(files.scan.checksum, 16)
