@@ -189,7 +189,8 @@ def _cheapest(survey: _Survey, k: int, allowed: float, rows: int) -> _Option:
         before = np.cumsum(scanned) - scanned
         needed = np.where(scanned, before - before[np.searchsorted(survey.query, survey.query)] + 1, np.inf)[wanted]
         found = np.sort(needed[np.isfinite(needed)])
-        candidates = max(2 * k + _FREE_CANDIDATES, int(found[min(len(found), math.ceil((1 - allowed) * len(needed))) - 1]))
+        enough = min(len(found), math.ceil((1 - allowed) * len(needed)))
+        candidates = max(2 * k + _FREE_CANDIDATES, int(found[enough - 1]))
         probes = max(math.ceil(free * lists), math.ceil(np.quantile(survey.probes[wanted], 1 - share * allowed)))
         plan = Plan(k=k, probes=probes, reach=float(reach) if probes < lists else None, candidates=candidates)
         cost = rows * (survey.shortfalls <= reach).mean() + _ROWS_PER_CANDIDATE * candidates
