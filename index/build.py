@@ -17,7 +17,7 @@ from sentbank.bank.workers import InProcess, Workers, map_files, map_resumably
 from sentbank.index.assembly import Assembled, Assembly, assemble
 from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
-from sentbank.index.estimate import announce_time
+from sentbank.index.estimate import Job, announce_time
 from sentbank.index.generation import Generation, ShardFiles, Space
 from sentbank.index.layout import Sizing
 from sentbank.index.plans import Tuning
@@ -209,9 +209,8 @@ class _Build:
         units = [unit for first_id, end_id in ranges for unit in slices(self.manifest.parts, first_id, end_id, space)]
         if announce:
             total = sum(unit.likely_rows for unit in units)
-            announce_time(
-                self.store, self.workers, self.manifest, space.model, space.layout, total, static=bool(space.table)
-            )
+            job = Job(total, self.manifest.sentences, space.layout, distilled=bool(space.table), is_new=False)
+            announce_time(self.store, self.workers, self.manifest, space.model, job)
         return self._code(folder, units, slice_coder(self.store, folder, space), gpu=not space.is_static)
 
     def _code(self, folder: str, units: Sequence[Unit], code: Callable[[Unit], Codes], *, gpu: bool) -> list[Codes]:

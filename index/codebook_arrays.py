@@ -21,6 +21,11 @@ SCALE_RANGE = (1e-4, 6e4)
 MAX_GAIN = 4
 
 
+def fine_type(dimensions: int) -> np.dtype:
+    """A score is `(scan score + scale * query·decoded code) * gain`."""
+    return np.dtype([("code", "u1", (dimensions // 2,)), ("scale", "<f2"), ("gain", "<f2")])
+
+
 @dataclass(frozen=True, eq=False)
 class CodebookArrays:
     rotation: np.ndarray  # (encoder's dimensions, dimensions)
@@ -65,8 +70,7 @@ class CodebookArrays:
 
     @cached_property
     def fine_type(self) -> np.dtype:
-        """A score is `(scan score + scale * query·decoded code) * gain`."""
-        return np.dtype([("code", "u1", (len(self.spreads) // 2,)), ("scale", "<f2"), ("gain", "<f2")])
+        return fine_type(len(self.spreads))
 
     @cached_property
     def coded_type(self) -> np.dtype:

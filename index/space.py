@@ -23,7 +23,7 @@ from sentbank.index.codebook import Codebook
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
 from sentbank.index.encoders.spec import TABLE_FILE
-from sentbank.index.estimate import announce_time
+from sentbank.index.estimate import Job, announce_time
 from sentbank.index.generation import INDEX_FOLDER, Space
 from sentbank.index.layout import Layout, Sizing, sample_size
 from sentbank.index.recipe import Recipe
@@ -48,7 +48,8 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, re
         vectors = _sample_given(store, workers, work, recipe.vectors.slices(store, manifest), count)
     else:
         assert wanted is not None
-        announce_time(store, workers, manifest, model, layout, manifest.sentences, static=wanted.name.static)
+        job = Job(manifest.sentences, manifest.sentences, layout, distilled=wanted.name.static, is_new=True)
+        announce_time(store, workers, manifest, model, job)
         table = _distil(store, workers, work, manifest, model) if wanted.name.static else None
         sample = sample_sentences(store, manifest, count, seed=1)["text"]
         vectors = _encode(store, workers, work, "Sampling", table or model, sample)

@@ -1,6 +1,7 @@
 """What `info` says about a bank, from its manifest alone."""
 
 from sentbank.bank.manifest import open_manifest, versions
+from sentbank.bank.progress import format_bytes
 from sentbank.bank.store import Record, Store, blobs_in
 from sentbank.index.generation import Generation
 
@@ -33,7 +34,7 @@ class BankInfo(Record):
         rows = {
             "bank": self.url,
             "version": f"{self.version} (oldest kept: {self.oldest_version})",
-            "sentences": f"{self.sentences:,} in {self.parts:,} part(s), {_megabytes(self.stored_bytes)}",
+            "sentences": f"{self.sentences:,} in {self.parts:,} part(s), {format_bytes(self.stored_bytes)}",
             "deleted": self.deleted and f"{self.deleted:,}, stored until `sentbank compact`",
             "index": "none yet: run `sentbank index`",
         }
@@ -41,7 +42,7 @@ class BankInfo(Record):
             waiting = self.sentences - index.sentences
             rows |= {
                 "index": f"{index.sentences:,} sentences in {index.shards} shard(s) of {index.factory}, "
-                f"{_megabytes(index.stored_bytes)} stored, {_megabytes(index.memory_bytes)} in memory",
+                f"{format_bytes(index.stored_bytes)} stored, {format_bytes(index.memory_bytes)} in memory",
                 "not indexed": waiting and f"{waiting:,}: run `sentbank index`",
                 "encoder": f"{index.encoder}, {index.dimensions} dimensions",
                 "recall": f"about {index.recall:.2f} at k=10 (target {index.recall_target})",
@@ -76,7 +77,3 @@ def summarise(store: Store, version: int | None) -> BankInfo:
         stored_bytes=sum(part.file.size for part in manifest.parts),
         index=index,
     )
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"

@@ -9,7 +9,7 @@ from sentbank.api.models import demo, predict, train
 from sentbank.api.queries import open_bank, retrieve, search
 from sentbank.api.sentences import compact, delete, export, ingest, verify
 from sentbank.api.serving import open_service, serve
-from sentbank.api.vectors import encode, export_index, index, info
+from sentbank.api.vectors import encode, export_index, index, info, plan
 
 __all__ = [
     "compact",
@@ -23,6 +23,7 @@ __all__ = [
     "ingest",
     "open_bank",
     "open_service",
+    "plan",
     "predict",
     "retrieve",
     "search",

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sentbank.api.arguments import shard_opener, worker_pool
+from sentbank.api.arguments import shard_opener, strings, worker_pool
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
+from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
 from sentbank.index.generation import Generation
+from sentbank.index.layout import Sizing
 from sentbank.inputs import read_rows
 from sentbank.outputs import Location, Saved, check_output, deliver_vectors, new_file
 from sentbank.summary import BankInfo, summarise
 
 if TYPE_CHECKING:
     from sentbank.index.build import IndexReport
+    from sentbank.index.forecast import Forecast
 
 
 def index(
@@ -58,6 +62,35 @@ def index(
             recall=recall,
             rebuild=rebuild,
         )
+
+
+def plan(
+    sources: Location | Sequence[Location],
+    *,
+    text_column: str | None = None,
+    lines: bool = False,
+    languages: str | Sequence[str] = (),
+    encoder: Location | None = None,
+    factory: str | None = None,
+    memory: str | int | None = None,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    gpu_rate: float | None = None,
+) -> Forecast:
+    """What `ingest` and `index` would take with these options, from a sample of the sources. No bank is written.
+
+    The hardware is this machine's, except as `cpus`, `gpus` and `gpu_rate` (sentences a second a GPU) describe another.
+    """
+    from sentbank.bank.survey import survey
+    from sentbank.index.encoders.prepare import DEFAULT_MODEL
+    from sentbank.index.forecast import check_hardware, forecast
+
+    check_hardware(cpus, gpus, gpu_rate)
+    sizing = Sizing.given(factory, memory)
+    settings = IngestSettings(text_column=text_column, lines=lines, languages=tuple(strings(languages)))
+    return forecast(
+        survey(strings(sources), settings), os.fspath(encoder or DEFAULT_MODEL), sizing, cpus, gpus, gpu_rate
+    )
 
 
 def encode(

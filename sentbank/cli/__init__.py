@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     models.demo,
+    vectors.plan,
     sentences.ingest,
     vectors.index,
     queries.search,

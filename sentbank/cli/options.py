@@ -12,6 +12,9 @@ def option(help: str, *names: str, metavar: str | None = None) -> Any:
 Bank = Annotated[
     str, typer.Argument(metavar="BANK", help="The bank's folder: a path, or a URL such as s3://bucket/bank.")
 ]
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs: paths or URLs.")]
+Lines = Annotated[bool, option("Each line or row is one sentence; keep it whatever its length.", "--lines")]
+Languages = Annotated[list[str] | None, option("Keep only this language; repeatable.", "--language", metavar="CODE")]
 Json = Annotated[bool, option("Print the result as JSON.", "--json")]
 Address = Annotated[str | None, option("Run on this Ray cluster instead of this machine.", metavar="HOST:PORT")]
 Workers = Annotated[int | None, option("Use at most this many Ray actors.", metavar="N")]

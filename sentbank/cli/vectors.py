@@ -9,6 +9,9 @@ from sentbank.cli.options import (
     Bank,
     Encoder,
     Json,
+    Languages,
+    Lines,
+    Sources,
     TextColumn,
     Version,
     Workers,
@@ -39,6 +42,23 @@ def index(
 ) -> None:
     """Encode and index whatever is not indexed yet. An indexed bank keeps its encoder and recall unless told."""
     run("index", locals())
+
+
+def plan(
+    sources: Sources,
+    text_column: TextColumn = None,
+    lines: Lines = False,
+    languages: Languages = None,
+    encoder: Encoder = None,
+    factory: Factory = None,
+    memory: Memory = None,
+    cpus: Annotated[int | None, option("Plan for this many CPUs like this machine's.", metavar="N")] = None,
+    gpus: Annotated[int | None, option("Plan for this many GPUs.", metavar="N")] = None,
+    gpu_rate: Annotated[float | None, option("Sentences that one GPU encodes a second.", metavar="RATE")] = None,
+    as_json: Json = False,
+) -> None:
+    """Predict a bank's sentences, time, memory and storage from a sample of its sources."""
+    run("plan", locals())
 
 
 def encode(
