@@ -2,7 +2,7 @@
 
     python -m benchmarks.corpus CORPUS BANK
 
-BANK must not exist yet. It is kept, for benchmarks.recall and benchmarks.commands.
+BANK must not exist yet. It is kept, for other benchmarks. `plan` runs first, with a cache of its own.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.measure import save, timed
 from sentbank import api
+from sentbank.bank.store import Store
 
 
 def main() -> None:
@@ -22,7 +23,9 @@ def main() -> None:
     if args.bank.exists():
         parser.error(f"{args.bank} exists")
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["SENTBANK_CACHE"] = cache
+        os.environ["SENTBANK_CACHE"] = f"{cache}/plan"
+        plan = api.plan(args.corpus, encoder="static")
+        os.environ["SENTBANK_CACHE"] = f"{cache}/build"
         seconds = {
             "ingest": timed("sentbank", "ingest", args.bank, args.corpus),
             "index": timed("sentbank", "index", args.bank, "--encoder", "static"),
@@ -34,6 +37,8 @@ def main() -> None:
         {
             "sentences": about.sentences,
             "seconds": seconds | {"total": round(sum(seconds.values()), 1)},
+            "stored_bytes": sum(Store(args.bank).sizes("").values()),
+            "plan": plan.model_dump(include={"sentences", "seconds", "stored_bytes", "search_memory_bytes"}),
             "shards": about.index.shards,
             "lists": about.index.lists,
             "bytes_a_sentence": {
