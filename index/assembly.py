@@ -21,7 +21,7 @@ from sentbank.index.coding import Codes
 from sentbank.index.faiss_files import write_scan
 from sentbank.index.generation import INDEX_FOLDER, ShardFiles
 from sentbank.index.shard import ENTRY
-from sentbank.index.stored_codes import live_codes
+from sentbank.index.stored_codes import fresh_codes, live_codes
 
 _COPY_ROWS = 1 << 16
 Ranged = TypeVar("Ranged", Part, Codes, ShardFiles)
@@ -55,7 +55,7 @@ def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
     with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as name:
         scratch = Path(name)
         with (scratch / "codes").open("wb") as file:
-            file.writelines(coded.tobytes() for coded in _live_codes(store, codebook_file, unit))
+            file.writelines(coded.view(np.uint8).data for coded in _live_codes(store, codebook_file, unit))
             if file.tell() == 0:
                 return Assembled(shard=None)
         coded = np.memmap(scratch / "codes", codebook.coded_type, "r")
@@ -78,8 +78,7 @@ def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
 
 
 def _live_codes(store: Store, codebook_file: Blob, unit: Assembly) -> Iterator[np.ndarray]:
-    record, deleted = load_codebook(store, codebook_file).coded_type, deleted_ids(store)
-    fresh = (np.frombuffer(store.get(codes.file), record) for codes in unit.codes)
+    deleted, fresh = deleted_ids(store), fresh_codes(store, codebook_file, unit.codes)
     for coded in chain(live_codes(store, codebook_file, unit.shards), fresh):
         ids = coded["id"]
         wanted = (ids >= unit.first_id) & (ids < unit.end_id) & ~is_among(ids, deleted)

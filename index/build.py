@@ -146,7 +146,7 @@ class _Build:
         if kept and (shards, target, manifest.next_id) == (kept.shards, kept.tuning.target, kept.end_id):
             generation = kept
         else:
-            queries = None if space.encoder else decoded_sample(store, space.codebook, shards)
+            queries = None if space.encoder else decoded_sample(store, space.codebook, shards, codes)
             tuning = tune(store, manifest, space, shards, target, queries=queries)
             generation = Generation(space=space, shards=shards, end_id=manifest.next_id, tuning=tuning, work=work)
             manifest = commit(store, partial(self._with_index, generation))

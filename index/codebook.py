@@ -15,6 +15,8 @@ from sentbank.index.layout import Layout
 _LEAST_SAMPLE = 4096
 _PRODUCT_SAMPLE = 16_384
 _BATCH = 2048
+# These many vectors and their scores stay in a core's own cache.
+_CODING_BATCH = 512
 
 
 class Codebook(CodebookArrays):
@@ -46,8 +48,10 @@ class Codebook(CodebookArrays):
         """One `coded_type` record for each unit vector."""
         coded = np.empty(len(ids), self.coded_type)
         coded["id"] = ids
-        for start in range(0, len(ids), _BATCH):
-            self._encode_into(coded[start : start + _BATCH], vectors[start : start + _BATCH] @ self.rotation)
+        # Very many lists are searched in groups, which takes larger batches.
+        rows = max(_CODING_BATCH, self.lists // 8)
+        for start in range(0, len(ids), rows):
+            self._encode_into(coded[start : start + rows], vectors[start : start + rows] @ self.rotation)
         return coded
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
@@ -85,7 +89,7 @@ class Codebook(CodebookArrays):
         """Returns the points as their codes describe them."""
         coded["list"] = lists = self._assign(points)
         missed = points - self.centroids[lists]
-        coded["scan"] = scan = self._product.compute_codes(missed)
+        coded["scan"] = scan = self._scan_codes(missed)
         missed -= self._product.decode(scan)
         # Each vector has its own scale, so that unusual ones are not clipped.
         fine = coded["fine"]
@@ -97,6 +101,21 @@ class Codebook(CodebookArrays):
         fine["gain"] = 1 / np.einsum("nd,nd->n", points, described).clip(min=1 / MAX_GAIN)
         return np.asarray(described)
 
+    def _scan_codes(self, residuals: np.ndarray) -> np.ndarray:
+        """What `ProductQuantizer.compute_codes` gives; for 4 bits, in half its time."""
+        if self.layout.bits != 4:
+            return np.asarray(self._product.compute_codes(residuals))
+        subspaces, levels, width = self.subcentroids.shape
+        pieces = np.ones((subspaces, width + 1, len(residuals)), np.float32)
+        pieces[:, :width] = residuals.T.reshape(subspaces, width, -1)
+        scores = self._scorers @ pieces
+        # With each level's number in the last bits of its score, `max` does the work of the far slower `argmax`.
+        bits = scores.view(np.int32)
+        bits &= -levels
+        bits |= np.arange(levels, dtype=np.int32)[:, None]
+        best = scores.max(axis=1).view(np.int32).astype(np.uint8) & (levels - 1)
+        return np.asarray(best[::2] | best[1::2] << 4).T.copy()
+
     def _score_noise(self, vectors: np.ndarray) -> np.ndarray:
         coded = np.empty(len(vectors), self.coded_type)
         described = self._encode_into(coded, vectors @ self.rotation) * coded["fine"]["gain"][:, None]
@@ -105,6 +124,11 @@ class Codebook(CodebookArrays):
     @cached_property
     def _assign(self) -> Assigner:
         return Assigner(self.centroids)
+
+    @cached_property
+    def _scorers(self) -> np.ndarray:
+        """Against a piece with a 1 appended, these score the nearest subcentroid highest."""
+        return np.concatenate([self.subcentroids, np.square(self.subcentroids).sum(axis=2, keepdims=True) / -2], axis=2)
 
     @cached_property
     def _product(self) -> Any:

@@ -40,9 +40,12 @@ def test_refined_scores_are_cosines(dimensions, trained_on):
 def test_torch_gives_the_codes_that_faiss_does(factory):
     codebook = Codebook.train(unit_vectors(3000, 100, 0), Sizing(factory=factory).layout(100, 3000))
     ids, vectors = 2**40 + np.arange(2500), unit_vectors(2500, 100, 1)
-    by_faiss, by_torch = codebook.encode(ids, vectors), TorchCoder(codebook, "cpu").encode(ids, vectors)
+    on_cpu, by_torch = codebook.encode(ids, vectors), TorchCoder(codebook, "cpu").encode(ids, vectors)
     # Rounding can tip the odd value over the edge between two codes.
-    assert (by_faiss == by_torch).mean() > 0.98
+    assert (on_cpu == by_torch).mean() > 0.98
+    index = codebook.empty_index()
+    residuals = vectors @ codebook.rotation - codebook.centroids[by_torch["list"]]
+    assert (index.pq.compute_codes(residuals) == by_torch["scan"]).mean() > 0.999
     assert len(TorchCoder(codebook, "cpu").encode(ids[:0], vectors[:0])) == 0
 
 
