@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import BinaryIO, Self
 
@@ -79,10 +79,12 @@ def _with_sources(gathered: Sequence[tuple[str, pa.Table]]) -> pa.Table:
     return pa.concat_tables(tables).combine_chunks().append_column("source", sources)
 
 
-def read_documents(piece: Piece, settings: IngestSettings, tally: Tally) -> Iterator[tuple[str, pa.Table]]:
+def read_documents(
+    piece: Piece, settings: IngestSettings, tally: Tally, on_open: Callable[[BinaryIO], object] | None = None
+) -> Generator[tuple[str, pa.Table], None, None]:
     """Batches of about a megabyte: the name of their source, and a table of `text` and `url`."""
     name = piece.file.name
-    with open_input(piece.file.url) as stream:
+    with open_input(piece.file.url, on_open) as stream:
         if extension(name) != TAR:
             yield from _read_file(stream, name, settings, tally, piece)
             return

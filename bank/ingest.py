@@ -34,6 +34,8 @@ from sentbank.bank.threads import InThreads
 from sentbank.bank.workers import Workers
 
 WAVE_BYTES = 32 << 30
+# About half of ingest holds the interpreter's lock, so more threads would only take more memory.
+_THREADS = 2
 _DEFAULTS = IngestSettings()
 
 
@@ -121,7 +123,7 @@ def ingest(
                 break
             wave = _first_wave(pending)
             folder = work_folder("ingest", settings, plan_units(wave))
-            chosen = InThreads() if _bytes_to_read(pending, ledgers) < in_process_below else workers
+            chosen = InThreads(_THREADS) if _bytes_to_read(pending, ledgers) < in_process_below else workers
             try:
                 _ingest_wave(store, chosen, settings, wave, base, ledgers, totals, is_last=len(wave) == len(pending))
             except _OvertakenError:

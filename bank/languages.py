@@ -27,6 +27,9 @@ def require_known(languages: Sequence[str]) -> None:
             raise SentbankError(f"{language!r} is not a language code. Use codes such as en, de or zh.")
 
 
+def language_of(text: str) -> str:
+    return str(_detector().detect(text)[0]["lang"])
+
+
 def in_languages(texts: pa.Array, languages: Sequence[str]) -> np.ndarray:
-    detect = _detector().detect
-    return np.array([bool(text) and detect(text[:300])[0]["lang"] in languages for text in texts.to_pylist()], bool)
+    return np.array([bool(text) and language_of(text[:300]) in languages for text in texts.to_pylist()], bool)

@@ -91,12 +91,12 @@ def source_name(source: str) -> str:
     return os.path.realpath(LocalFileSystem._strip_protocol(source))
 
 
-def list_files(sources: Sequence[str], bank: Store) -> list[SourceFile]:
+def list_files(sources: Sequence[str], bank: Store | None) -> list[SourceFile]:
     """Every file once: in the order of the sources, and by name within a folder or a glob."""
     files: dict[str, SourceFile] = {}
     for source in map(os.fspath, sources):
         with reading(public_name(source)):
-            found = [file for file in _expand(source) if not _is_in_bank(file, bank)]
+            found = [file for file in _expand(source) if not (bank and _is_in_bank(file, bank))]
         if not found:
             raise SentbankError(f"There is no corpus file at {public_name(source)}. Check the path or the pattern.")
         for file in found:

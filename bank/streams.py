@@ -93,14 +93,17 @@ def reading(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_input(url: str) -> Iterator[BinaryIO]:
-    """The decompressed content of a path or URL."""
+def open_input(url: str, on_open: Callable[[BinaryIO], object] | None = None) -> Iterator[BinaryIO]:
+    """The decompressed content of a path or URL. `on_open` is shown the stream of its bytes as they are stored."""
     name = public_name(url)
     fs, path = filesystem(url)
     with reading(name), ExitStack() as stack:
         # Block size 0 makes one streaming HTTP request. Elsewhere the default reads 50 MB ahead.
         stream = stack.enter_context(fs.open(path, "rb", block_size=0 if is_http(url) else 8 << 20))
-        yield decompressed(unseekable(stream) if is_http(url) else stream, name)
+        stream = unseekable(stream) if is_http(url) else stream
+        if on_open:
+            on_open(stream)
+        yield decompressed(stream, name)
 
 
 class Window(io.RawIOBase):

@@ -68,11 +68,6 @@ class Codebook(CodebookArrays):
         lists = np.take_along_axis(lists, np.argsort(-np.take_along_axis(scores, lists, axis=1), axis=1), axis=1)
         return lists, np.take_along_axis(scores, lists, axis=1)
 
-    def refine(self, queries: np.ndarray, scan_scores: np.ndarray, fine: np.ndarray) -> np.ndarray:
-        """Cosines for pairs of a rotated query and a sentence's fine record."""
-        detail = np.einsum("nd,nd->n", queries, self._scalar.decode(np.ascontiguousarray(fine["code"])))
-        return np.asarray((scan_scores + fine["scale"] * detail) * fine["gain"])
-
     def empty_index(self) -> Any:
         """A trained FAISS IVF-PQ index that takes this codebook's lists and scan codes."""
         layout = self.layout

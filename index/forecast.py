@@ -11,7 +11,7 @@ from sentbank.bank.progress import format_bytes
 from sentbank.bank.store import Record
 from sentbank.bank.survey import Survey
 from sentbank.index.codebook_arrays import fine_type
-from sentbank.index.encoders.distill import vocabulary
+from sentbank.index.encoders.distill import vocabulary_size
 from sentbank.index.encoders.load import has_cuda
 from sentbank.index.encoders.readable import require_readable
 from sentbank.index.encoders.spec import EncoderSpec
@@ -94,7 +94,7 @@ def forecast(
     model_bytes = sum(file.stat().st_size for file in wanted.model.rglob("*") if file.is_file())
     # The table is float16, and it and the codebook are stored twice.
     shared_bytes = 2 * 4 * layout.lists * layout.dimensions
-    shared_bytes += 2 * 2 * len(vocabulary(wanted.model)) * recipe.dimensions if job.distilled else 0
+    shared_bytes += 2 * 2 * vocabulary_size(wanted.model) * recipe.dimensions if job.distilled else 0
     records_bytes = sentences * (ENTRY.itemsize + fine_type(layout.dimensions).itemsize) + survey.text_bytes
     shard_bytes = sentences // shards * (_ASSEMBLY_ROW_BYTES + 3 * layout.scan_bytes)
     return Forecast(

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from sentbank.bank.cache import cache_folder
-from sentbank.bank.languages import _detector
+from sentbank.bank.languages import language_of
 from sentbank.bank.parts import is_among
 from sentbank.index.records import Records
 
@@ -83,7 +83,7 @@ class Admission:
         for start in range(0, len(unknown), _DETECTION_BATCH):
             batch = unknown[start : start + _DETECTION_BATCH]
             texts = self._records.texts(self._records.entries(batch)).to_pylist()
-            self._languages[batch] = [_detector().detect(text[:_DETECTED_CHARACTERS])[0]["lang"] for text in texts]
+            self._languages[batch] = [language_of(text[:_DETECTED_CHARACTERS]) for text in texts]
         return _has_code(self._languages[rows], languages)
 
     @cached_property

@@ -85,8 +85,10 @@ def mend_space(store: Store, space: Space) -> bool:
 
 def _distil(store: Store, workers: Workers, work: str, manifest: Manifest, model: EncoderFiles) -> EncoderFiles:
     sample = sample_sentences(store, manifest, sentences_to_fit(manifest.sentences), seed=0)["text"]
-    texts = pa.chunked_array([vocabulary(fetch_encoder(store, model)), *sample.chunks])
-    vectors = _encode(store, workers, work, "Distilling", model, texts)
+    # Apart, because a rerun may find the tokens cached, and must still find the sample's batches.
+    tokens = pa.chunked_array([vocabulary(fetch_encoder(store, model))])
+    vectors = _encode(store, workers, work, "Encoding the vocabulary", model, tokens)
+    vectors += _encode(store, workers, work, "Distilling", model, sample)
     [(_, table)] = workers.map(partial(_fit_table, store, model, sample), [vectors], gpu=True)
     return table
 

@@ -19,10 +19,10 @@ from sentbank.train.run_folder import RunFolder
 
 CREDIT = "Data: IMDB reviews from Maas et al. (2011); Rotten Tomatoes sentences from Pang & Lee (2005)."
 # Fewer candidates and epochs than by default, to finish in minutes on two cores.
-RECIPE: dict[str, Any] = {"shots": 20, "candidates": 1500, "epochs": 3}
+RECIPE: dict[str, Any] = {"shots": 20, "candidates": 1200, "epochs": 3}
 _CLASSES = ("negative", "positive")
 _TEST_EXAMPLES = 500
-_DEV_EXAMPLES = 200
+_DEV_EXAMPLES = 100
 
 
 def run_demo(out: str | os.PathLike[str], address: str | None = None) -> TrainResult:
@@ -72,7 +72,7 @@ def write_demo_data(folder: Store) -> dict[str, str]:
 
 def _holds(parquet: bytes, table: pa.Table) -> bool:
     try:
-        return pq.read_table(pa.BufferReader(parquet)).equals(table)
+        return pq.read_table(pa.BufferReader(parquet), use_threads=False, pre_buffer=False).equals(table)
     except pa.ArrowInvalid:
         return False
 

@@ -4,6 +4,8 @@ import numpy as np
 
 # Sorting within pools, not the whole epoch, lets an example meet other companions in each epoch.
 _BATCHES_PER_POOL = 32
+# On a CPU, going through the weights once more takes about as long as this many tokens.
+_TOKENS_A_PASS_COSTS = 64
 
 
 def training_batches(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -17,6 +19,15 @@ def training_batches(lengths: np.ndarray, batch_size: int, rng: np.random.Genera
         rows = np.concatenate(pooled)
         by_length += np.array_split(rows[np.argsort(lengths[rows], kind="stable")], len(pooled))
     return [by_length[position] for position in rng.permutation(len(by_length))]
+
+
+def without_much_padding(rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """A batch in pieces of like length, where that saves more than the further passes cost."""
+    rows = rows[np.argsort(lengths[rows], kind="stable")]
+    saved = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])
+    if saved.max() <= _TOKENS_A_PASS_COSTS:
+        return [rows]
+    return [piece for half in np.split(rows, [saved.argmax() + 1]) for piece in without_much_padding(half, lengths)]
 
 
 def inference_batches(lengths: np.ndarray, max_tokens: int) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from sentbank.train.batches import inference_batches, training_batches
+from sentbank.train.batches import inference_batches, training_batches, without_much_padding
 from sentbank.train.team import Team
 
 _WARM_UP_SHARE = 0.1
@@ -73,10 +73,13 @@ def fit(
         weight = team.size / len(rows) if len(share) else 0.0
         share = share if len(share) else rows[:1]
         replica.train()
-        with team.autocast():
-            output = replica(**_on_device(inputs.batch(share), team))
-        losses = loss(output, torch.as_tensor(targets[share], device=team.device))
-        scaler.scale(losses.sum() * weight).backward()
+        # Members must make equally many passes, and on a GPU padding costs less than a pass.
+        is_alone_on_a_cpu = team.size == 1 and team.device.type == "cpu"
+        for piece in without_much_padding(share, inputs.lengths) if is_alone_on_a_cpu else [share]:
+            with team.autocast():
+                output = replica(**_on_device(inputs.batch(piece), team))
+            losses = loss(output, torch.as_tensor(targets[piece], device=team.device))
+            scaler.scale(losses.sum() * weight).backward()
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         scaler.step(optimizer)

@@ -50,6 +50,10 @@ def vocabulary(model: Path) -> pa.LargeStringArray:
     return text_array([] if _token_cache(model).exists() else _token_texts(model))
 
 
+def vocabulary_size(model: Path) -> int:
+    return len(_token_texts(model))
+
+
 def write_static(model: Path, folder: Path, texts: Texts, vectors: np.ndarray) -> None:
     """Fill `folder` with a static encoder. `vectors` are the model's for `vocabulary`, followed by `texts`."""
     given, targets = np.split(vectors, [len(vectors) - len(texts)])

@@ -20,6 +20,11 @@ def strings(values: Location | Sequence[Location]) -> list[str]:
     return [os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values)]
 
 
+def wants_ray(address: str | None, workers: int | None) -> bool:
+    """Whether Ray was asked for, even for a job that would be over before it had started."""
+    return workers is not None or bool(address or os.environ.get("RAY_ADDRESS"))
+
+
 def worker_pool(address: str | None, limit: int | None) -> RayWorkers:
     from sentbank.bank.actors import RayWorkers
 
@@ -31,7 +36,7 @@ def shard_opener(address: str | None, workers: int | None, replicas: int = 1) ->
     for name, count in (("workers", workers), ("replicas", replicas)):
         if count is not None and count < 1:
             raise SentbankError(f"The number of {name} must be at least 1, not {count}.")
-    if workers is None and replicas == 1 and not (address or os.environ.get("RAY_ADDRESS")):
+    if replicas == 1 and not wants_ray(address, workers):
         from sentbank.retrieve.shards import in_process
 
         return in_process

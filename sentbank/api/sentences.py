@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from sentbank.api.arguments import strings, worker_pool
+from sentbank.api.arguments import strings, wants_ray, worker_pool
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.parts import SCHEMA, live_sentences
 from sentbank.bank.progress import progress_bar
@@ -50,7 +50,6 @@ def ingest(
     """
     from sentbank.bank.ingest import ingest
 
-    wants_ray = address or workers or os.environ.get("RAY_ADDRESS")
     with worker_pool(address, workers) as pool:
         return ingest(
             Store(bank),
@@ -62,7 +61,7 @@ def ingest(
             min_bytes=min_bytes,
             max_chars=max_chars,
             allow_changed=allow_changed,
-            in_process_below=0 if wants_ray else _NOT_WORTH_RAY_BYTES,
+            in_process_below=0 if wants_ray(address, workers) else _NOT_WORTH_RAY_BYTES,
         )
 
 

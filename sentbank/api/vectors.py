@@ -8,12 +8,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from sentbank.api.arguments import shard_opener, strings, worker_pool
+from sentbank.api.arguments import shard_opener, strings, wants_ray, worker_pool
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
+from sentbank.bank.threads import InThreads
+from sentbank.bank.workers import InProcess, Workers
 from sentbank.index.generation import Generation
 from sentbank.index.layout import Sizing
 from sentbank.inputs import read_rows
@@ -23,6 +26,10 @@ from sentbank.summary import BankInfo, summarise
 if TYPE_CHECKING:
     from sentbank.index.build import IndexReport
     from sentbank.index.forecast import Forecast
+
+_NOT_WORTH_RAY_SENTENCES = 10_000
+# Turning vectors into codes holds the interpreter's lock too often for more.
+_MAX_CODING_THREADS = 8
 
 
 def index(
@@ -49,10 +56,12 @@ def index(
     from sentbank.retrieve.tuning import tune
 
     tuner = partial(tune, shard_opener(address, None))
+    store = Store(bank)
+    local = None if wants_ray(address, workers) else _local_workers(open_manifest(store).sentences, vectors is not None)
     with worker_pool(address, workers) as pool:
         return build_index(
-            Store(bank),
-            pool,
+            store,
+            local or pool,
             tuner,
             encoder=None if encoder is None else os.fspath(encoder),
             vectors=None if vectors is None else os.fspath(vectors),
@@ -62,6 +71,13 @@ def index(
             recall=recall,
             rebuild=rebuild,
         )
+
+
+def _local_workers(sentences: int, given_vectors: bool) -> Workers | None:
+    """Workers in this process, for a build that starting Ray would only slow."""
+    if given_vectors and pa.cpu_count() <= _MAX_CODING_THREADS:
+        return InThreads(pa.cpu_count())
+    return InProcess() if sentences <= _NOT_WORTH_RAY_SENTENCES else None
 
 
 def plan(

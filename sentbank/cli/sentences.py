@@ -8,7 +8,10 @@ from sentbank.cli.options import (
     Address,
     Bank,
     Json,
+    Languages,
+    Lines,
     Parquet,
+    Sources,
     TextColumn,
     Version,
     Workers,
@@ -19,12 +22,10 @@ from sentbank.cli.options import (
 
 def ingest(
     bank: Bank,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs: paths or URLs.")],
+    sources: Sources,
     text_column: TextColumn = None,
-    lines: Annotated[bool, option("Each line or row is one sentence; keep it whatever its length.", "--lines")] = False,
-    languages: Annotated[
-        list[str] | None, option("Keep only this language; repeatable.", "--language", metavar="CODE")
-    ] = None,
+    lines: Lines = False,
+    languages: Languages = None,
     min_bytes: Annotated[int | None, option("Drop sentences shorter than this in UTF-8.", metavar="N")] = None,
     max_chars: Annotated[int | None, option("Drop sentences longer than this.", metavar="N")] = None,
     allow_changed: Annotated[

@@ -81,7 +81,7 @@ def test_the_main_job_beside_the_users_own_modules(run, ray_started, tiny_bert, 
         ("ingest new task.tsv --text-column body", "body"),
         ("ingest new empty.txt", "sentence"),
         ("index new", "no bank"),
-        ("index plain --encoder ./absent", "not a folder"),
+        ("index plain --encoder ./absent", "does not exist"),
         ("index plain --shards 0", "--shards"),
         ("index plain --recall 90", "--recall"),
         ("search plain hello", "sentbank index"),
@@ -132,7 +132,7 @@ def test_corpus_text_cannot_steer_the_terminal(run, tmp_path, tiny_bert):
 @pytest.mark.parametrize("command", [command.callback for command in cli.app.registered_commands])
 def test_every_command_has_a_twin_with_its_options(command):
     twin = set(inspect.signature(getattr(api, command.__name__)).parameters)
-    twin |= set(TrainSettings.model_fields) if command is cli.train else set()
+    twin |= set(TrainSettings.model_fields) if command is cli.models.train else set()
     assert set(inspect.signature(command).parameters) - {"as_json"} <= twin
 
 

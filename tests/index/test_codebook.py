@@ -7,6 +7,7 @@ from sentbank.index.centroids import Assigner, train_centroids
 from sentbank.index.codebook import Codebook
 from sentbank.index.generation import IdRange
 from sentbank.index.layout import Sizing
+from sentbank.index.refining import refine
 from sentbank.index.sharding import shard_ranges
 from sentbank.index.torch_codes import TorchCoder
 
@@ -22,7 +23,7 @@ def refined_scores(codebook, queries, vectors):
     rotated = queries @ codebook.rotation
     index = codebook.empty_index()
     scan = index.pq.decode(np.ascontiguousarray(coded["scan"])) + codebook.centroids[coded["list"]]
-    return codebook.refine(rotated, (rotated * scan).sum(axis=1), coded["fine"])
+    return refine(codebook, rotated, np.arange(len(rotated)), (rotated * scan).sum(axis=1), coded["fine"])
 
 
 @pytest.mark.parametrize("dimensions", [7, 100, 384])

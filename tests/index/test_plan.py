@@ -1,7 +1,11 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from sentbank import api
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.settings import IngestSettings
+from sentbank.bank.survey import survey
 from tests import banks
 
 
@@ -27,3 +31,15 @@ def test_described_hardware_divides_the_work(tmp_path, tiny_bert):
 def test_a_bad_option_is_named(tmp_path, option):
     with pytest.raises(SentbankError, match=f"--{next(iter(option)).replace('_', '-')}"):
         api.plan(tmp_path, **option)
+
+
+@pytest.mark.parametrize("ending", [".jsonl", ".jsonl.gz", ".parquet"])
+def test_a_large_file_is_judged_from_its_start(tmp_path, ending):
+    texts = [f"Sentence number {number} says {hash(number / 7) % 10**9} and no more." for number in range(300_000)]
+    file = tmp_path / f"a{ending}"
+    if ending == ".parquet":
+        pq.write_table(pa.table({"text": texts}), file)
+    else:
+        with pa.output_stream(file) as stream:
+            stream.write("".join(f'{{"text": "{text}"}}\n' for text in texts).encode())
+    assert survey([str(file)], IngestSettings(lines=True)).sentences == pytest.approx(300_000, rel=0.15)

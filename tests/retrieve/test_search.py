@@ -15,6 +15,7 @@ from sentbank.bank.store import Store
 from sentbank.bank.workers import InProcess
 from sentbank.index.build import without_deleted
 from sentbank.index.codebook import load_codebook
+from sentbank.index.codebook_arrays import FINE_STEP
 from sentbank.index.encoders.load import bank_encoder
 from sentbank.index.plans import Plan
 from sentbank.index.refining import refine
@@ -198,5 +199,7 @@ def test_refining_agrees_with_the_codebook(indexed_bank, queries):
     vectors = rng.standard_normal((2000, 64), np.float32) / 8
     fine, rotated = codebook.encode(np.arange(2000), vectors)["fine"], vectors[:queries] @ codebook.rotation
     owners, rough = np.sort(rng.integers(queries, size=2000)), rng.random(2000, np.float32)
-    expected = codebook.refine(rotated[owners], rough, fine)
+    levels = np.stack([fine["code"] & 15, fine["code"] >> 4], axis=2).reshape(2000, -1) - 7.5
+    detail = (rotated[owners] * levels * codebook.spreads * FINE_STEP).sum(axis=1)
+    expected = (rough + fine["scale"] * detail) * fine["gain"]
     np.testing.assert_allclose(refine(codebook, rotated, owners, rough, fine), expected, atol=5e-4)

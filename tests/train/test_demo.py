@@ -14,7 +14,7 @@ def test_the_corpus_has_no_labels_and_the_splits_are_disjoint_and_fixed(tmp_path
     corpus = pq.read_table(data["imdb"])
     assert (corpus.column_names, len(corpus)) == (["text"], 25_000)
     splits = [read_examples(data[name]) for name in ("train", "dev", "test")]
-    assert [len(split) for split in splits] == [7330, 200, 1000]
+    assert [len(split) for split in splits] == [7930, 100, 500]
     assert len({text for split in splits for text in split.texts}) == 8530
     assert all(set(split.labels) == {"negative", "positive"} for split in splits)
 

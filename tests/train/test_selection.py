@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sentbank.train.batches import inference_batches, training_batches
+from sentbank.train.batches import inference_batches, training_batches, without_much_padding
 from sentbank.train.selection import gold_repeats, most_confident
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -52,3 +52,10 @@ def test_training_batches_are_mostly_free_of_padding():
     lengths = rng.integers(5, 100, 3000)
     padded = sum(len(rows) * lengths[rows].max() for rows in training_batches(lengths, 32, rng))
     assert padded < 1.1 * lengths.sum()
+
+
+def test_a_batch_is_divided_only_where_that_saves_padding():
+    lengths = np.array([10, 90, 11, 12, 88, 10, 40, 41, 40])
+    pieces = without_much_padding(np.arange(9), lengths)
+    assert [sorted(piece.tolist()) for piece in pieces] == [[0, 2, 3, 5], [6, 7, 8], [1, 4]]
+    assert len(without_much_padding(np.array([0, 2, 3]), lengths)) == 1
