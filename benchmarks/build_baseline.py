@@ -11,8 +11,8 @@ import numpy as np
 from sentbank.cluster import connect
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-# The fastest of 8, 16, 32 and 64 on one thread. Each call sorts its 2,048 sentences by length, so little is padded.
-BATCH_SIZE = 16
+# The fastest of 8, 16, 32 and 64 on one thread, by benchmarks.encode. Each call sorts its sentences by length.
+BATCH_SIZE = 8
 
 
 class Embed:
