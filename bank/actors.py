@@ -37,6 +37,10 @@ def own_errors() -> Iterator[None]:
 class _Worker:
     """Lives for the whole job, so whatever a function caches in its process (an encoder, say) is loaded once."""
 
+    def __init__(self, has_gpu: bool) -> None:
+        if not has_gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray hides none, so every core's actor would open the first.
+
     def run(self, function: Callable[[Unit], Result], unit: Unit) -> Result:
         return function(unit)
 
@@ -127,7 +131,7 @@ class RayWorkers:
         # A GPU's actor reserves no CPU, so the tasks that feed it always find one.
         resources = {"num_cpus": int(not on_gpus), "num_gpus": int(on_gpus)}
         worker = ray.remote(**resources, max_restarts=-1, max_task_retries=_RETRIES)(_Worker)
-        self._actors += [worker.remote() for _ in range(size - len(self._actors))]
+        self._actors += [worker.remote(on_gpus) for _ in range(size - len(self._actors))]
         return self._actors[:size]
 
     def _release(self) -> None:

@@ -79,10 +79,14 @@ def read_manifest(store: Store, version: int) -> Manifest:
     raise DamagedError(f"{store.url}/{_path(version)}", "is not the manifest that was committed")
 
 
+def newest_version(store: Store) -> int:
+    numbers = [name.removesuffix(".json") for name in store.names("manifests") if name.endswith(".json")]
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+
 def latest_manifest(store: Store) -> Manifest:
     """The newest version; version 0, which is empty, if nothing has been committed."""
-    numbers = [name.removesuffix(".json") for name in store.names("manifests") if name.endswith(".json")]
-    newest = max((int(number) for number in numbers if number.isdecimal()), default=0)
+    newest = newest_version(store)
     return read_manifest(store, newest) if newest else Manifest()
 
 

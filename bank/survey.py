@@ -21,7 +21,9 @@ from sentbank.bank.tables import PARQUET
 from sentbank.bank.tally import Tally
 
 _FILES = 32
-_BATCHES = 8
+_BATCHES = 12
+# The first batches may come out of what a reader took in to begin with.
+_FIRST_STEADY = 4
 _SAMPLE = 8192
 # All of ingest, over reading, cleaning and hashing.
 _WHOLE_OVER_FIRST_PASS = 1.4
@@ -82,7 +84,7 @@ def _try_file(file: SourceFile, settings: IngestSettings, tally: Tally) -> tuple
     batches, total_bytes = _read_start(file, settings, tally)
     reading = (time.process_time() - start) * total_bytes / max(1, sum(batch.nbytes for batch in batches))
     start = time.process_time()
-    tried = pa.concat_arrays([pa.array([], pa.large_string()), *batches[:: _BATCHES // 2]])
+    tried = pa.concat_arrays([pa.array([], pa.large_string()), *batches[: _BATCHES : _BATCHES // 2]])
     sentences, scale = clean_sentences(tried, settings, tally)[0], total_bytes / tried.nbytes if len(tried) else 0
     sentence_keys(sentences)
     return sentences, scale, reading + (time.process_time() - start) * scale
@@ -105,7 +107,9 @@ def _read_start(file: SourceFile, settings: IngestSettings, tally: Tally) -> tup
                 continue
             if rows is not None:
                 return batches, sum(batch.nbytes for batch in batches) * rows / sum(map(len, batches))
-            # Readers run ahead of their batches, by about as much at the last as at the first.
-            if (passed := positions[-1] - positions[0]) >= min(file.size / 100, 1 << 20) and positions[-1] < file.size:
-                return batches, sum(batch.nbytes for batch in batches[1:]) * file.size / passed
+            # Readers run ahead of their batches, by about as much at each.
+            if (passed := positions[-1] - positions[_FIRST_STEADY]) >= min(file.size / 100, 1 << 20) and positions[
+                -1
+            ] < file.size:
+                return batches, sum(batch.nbytes for batch in batches[_FIRST_STEADY + 1 :]) * file.size / passed
     return batches, sum(batch.nbytes for batch in batches)

@@ -109,6 +109,8 @@ def trials(job: str, root: str, scratch: Path, points: int, rng: random.Random) 
             run_job("ingest", store, scratch, InProcess())
         return store
 
+    # A first run fills this machine's cache, and so has more units than the disturbed runs will.
+    run_job(job, fresh("first"), scratch, InProcess())
     store, writes, workers = fresh("clean"), Fault("none", at=-1), Counting()
     before = outcome(store)
     with inject(writes):
@@ -125,7 +127,10 @@ def trials(job: str, root: str, scratch: Path, points: int, rng: random.Random) 
         # The rerun has one worker, where a disturbed run on Ray had several.
         run_job(job, store, scratch, InProcess())
         equal = struck and whole and outcome(store) == clean and verify(store, InProcess()).ok
-        print(f"{store.url}: {kind} at {at}: {'equal' if equal else 'DIFFERENT'}", file=sys.stderr)
+        print(
+            f"{store.url}: {kind} at {at}: {'equal' if equal else 'DIFFERENT' if struck else 'NEVER STRUCK'}",
+            file=sys.stderr,
+        )
         results.append((kind, equal))
     return results
 

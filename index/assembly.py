@@ -20,7 +20,7 @@ from sentbank.index.codebook import load_codebook
 from sentbank.index.coding import Codes
 from sentbank.index.faiss_files import write_scan
 from sentbank.index.generation import INDEX_FOLDER, ShardFiles
-from sentbank.index.shard import ENTRY
+from sentbank.index.records import ENTRY
 from sentbank.index.stored_codes import fresh_codes, live_codes
 
 _COPY_ROWS = 1 << 16

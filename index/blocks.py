@@ -66,7 +66,7 @@ class BlockFile:
             self._check(self._mapped, self._unchecked(self._mapped, starts, stops))
             yield self._mapped.data
             return
-        with cached_file(self._blob, self._blob.size + self._blocks) as file:
+        with cached_file(self._store, self._blob, self._blob.size + self._blocks) as file:
             mapped = self._mapped
             if mapped is None or mapped.inode != os.fstat(file.fileno()).st_ino:
                 mapped = self._mapped = self._map(file)

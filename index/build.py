@@ -127,6 +127,10 @@ class _Build:
         work = f"work/index-{fingerprint(manifest.index, recipe and recipe.fingerprint)}"
         target = recall or (current.tuning.target if current else DEFAULT_RECALL)
         kept = None if recipe else current
+        if recipe and recipe.sizing:
+            recipe.sizing.check_shards(recipe.layout(manifest.sentences), manifest.sentences, shard_count)
+        elif kept:
+            kept.space.sizing.check_shards(kept.space.layout, manifest.sentences, shard_count)
         space = kept.space if kept else self._new_space(work, recipe)
         folder = f"{work}/{fingerprint(space)}"
 

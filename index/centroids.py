@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 from scipy import sparse
 
-from sentbank.index.encoders.load import has_cuda
+from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus
 
 _ITERATIONS = 8
 _BATCH_SCORES = 1 << 20
@@ -37,16 +37,14 @@ class Assigner:
 
     def __init__(self, centroids: np.ndarray) -> None:
         self._centroids = centroids
-        self._on_gpu = _gpu_index(centroids.shape[1]) if _gpu_works() else None
-        self._groups = None
-        if self._on_gpu is not None:
-            self._on_gpu.add(centroids)
-        elif len(centroids) > _MAX_FLAT_LISTS:
-            self._groups = _Groups(centroids)
+        with GPU_LOCK:
+            self._on_gpu = _gpu_index(centroids) if _gpu_works() else None
+        self._groups = _Groups(centroids) if self._on_gpu is None and len(centroids) > _MAX_FLAT_LISTS else None
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         if self._on_gpu is not None:
-            return np.asarray(self._on_gpu.search(points, 1)[1][:, 0])
+            with GPU_LOCK:
+                return np.asarray(self._on_gpu.search(points, 1)[1][:, 0])
         if self._groups is not None:
             starts = range(0, len(points), _GROUPED_BATCH)
             return np.concatenate([self._groups.nearest(points[start : start + _GROUPED_BATCH]) for start in starts])
@@ -99,8 +97,10 @@ def _split(groups: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(order, np.cumsum(np.bincount(groups, minlength=count))[:-1])
 
 
-def _gpu_index(dimensions: int) -> Any:
-    return faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(dimensions))
+def _gpu_index(centroids: np.ndarray) -> Any:
+    index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(centroids.shape[1]))
+    index.add(centroids)
+    return index
 
 
 @cache
@@ -112,13 +112,12 @@ def _gpu_resources() -> Any:
 
 @cache
 def _gpu_works() -> bool:
-    """Whether there is a GPU on which FAISS agrees with the CPU. Its wheels do not cover every card."""
-    if not has_cuda() or faiss.get_num_gpus() == 0:
+    """Whether there is a GPU on which FAISS agrees with the CPU."""
+    if not faiss_gpus():
         return False
     points = np.random.default_rng(0).standard_normal((1024, 64), np.float32)
     try:
-        index = _gpu_index(64)
-        index.add(points[:256])
+        index = _gpu_index(points[:256])
         agreement = (index.search(points, 1)[1][:, 0] == _nearest_on_cpu(points, points[:256])).mean()
     except RuntimeError:
         agreement = 0

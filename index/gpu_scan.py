@@ -4,7 +4,6 @@ The GPU has no fast-scan index. But a byte that holds two 4-bit codes is also on
 their centroids, so the same bytes go into the plain IVF-PQ index that it does have.
 """
 
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from sentbank.bank.progress import notice
 from sentbank.index.codebook import Codebook
-from sentbank.index.encoders.load import has_cuda
+from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus
 from sentbank.index.probes import Probes
 
 # FAISS's limit on both results and probes.
@@ -25,8 +24,6 @@ _CHECKED_RESULTS = 32
 _CHECKED_LISTS = 8
 # The CPU rounds its tables to eight bits, so the two agree only this closely.
 _TOLERANCE = 0.02
-# FAISS's GPU resources serve one thread at a time.
-_LOCK = threading.Lock()
 
 Found = tuple[np.ndarray, np.ndarray]
 
@@ -48,12 +45,12 @@ class GpuScan:
     def search(self, probes: Probes, count: int) -> Found | None:
         """None if the CPU must do it."""
         queries, lists = probes.lists.shape
-        if self._has_failed or queries < _LEAST_QUERIES or max(count, lists) > _MOST or not _gpus():
+        if self._has_failed or queries < _LEAST_QUERIES or max(count, lists) > _MOST or not faiss_gpus():
             return None
-        with _LOCK:
+        with GPU_LOCK:
             try:
                 if self._index is None:
-                    self._index = _to_gpu(_with_byte_codes(self._codebook, *self._codes()), self._number % _gpus())
+                    self._index = _to_gpu(_with_byte_codes(self._codebook, *self._codes()), self._number % faiss_gpus())
                     self._check(probes)
                 return self._search(probes, count)
             except RuntimeError as error:
@@ -108,8 +105,3 @@ def _resources() -> Any:
     resources = faiss.StandardGpuResources()
     resources.setTempMemory(512 << 20)  # The default would crowd other actors and the encoder.
     return resources
-
-
-@cache
-def _gpus() -> int:
-    return int(faiss.get_num_gpus()) if has_cuda() else 0

@@ -33,10 +33,10 @@ class Layout(Record):
         """Every shard repeats the centroids and pads every list, which lists this long make negligible."""
         return max(1 << 20, 512 * self.lists)
 
-    def memory_bytes(self, sentences: int) -> int:
+    def memory_bytes(self, sentences: int, shards: int | None = None) -> int:
         """What search holds in memory, over all shards."""
         each_shard = self.lists * (4 * self.dimensions + 16 * self.scan_bytes)
-        return sentences * (self.scan_bytes + _ROW_BYTES) + -(-sentences // self.shard_rows) * each_shard
+        return sentences * (self.scan_bytes + _ROW_BYTES) + (shards or -(-sentences // self.shard_rows)) * each_shard
 
     def __str__(self) -> str:
         return f"PCA{self.dimensions},IVF{self.lists},PQ{self.subspaces}{'x4fsr' if self.bits == 4 else ''}"
@@ -62,11 +62,21 @@ class Sizing(Record):
             return None
         return cls() if factory == "auto" else cls(factory=_parse(factory).string)
 
-    def layout(self, encoder_dimensions: int, sentences: int) -> Layout:
+    def check_shards(self, layout: Layout, sentences: int, shards: int | None) -> None:
+        if shards and self.memory_bytes and (needed := layout.memory_bytes(sentences, shards)) > self.memory_bytes:
+            raise SentbankError(
+                f"{shards:,} shards would hold {needed:,} bytes, past the budget of {self.memory_bytes:,}. "
+                "Give fewer --shards or another --memory."
+            )
+
+    def layout(self, encoder_dimensions: int, sentences: int, *, whole: bool = False) -> Layout:
+        """With `whole`, no dimension is dropped."""
         if self.factory:
             return _from_factory(self.factory, encoder_dimensions)
         for subspaces in _SUBSPACES:
-            layout = _usual(encoder_dimensions, sentences, subspaces)
+            layout = _usual(
+                encoder_dimensions if whole else min(encoder_dimensions, _MAX_DIMENSIONS), sentences, subspaces
+            )
             if self.memory_bytes is None or layout.memory_bytes(sentences) <= self.memory_bytes:
                 return layout
         raise SentbankError(
@@ -80,11 +90,11 @@ def sample_size(layout: Layout, sentences: int) -> int:
     return min(sentences, max(2048, 32 * layout.lists, 32 << layout.bits))
 
 
-def _usual(encoder_dimensions: int, sentences: int, most_subspaces: int) -> Layout:
+def _usual(dimensions: int, sentences: int, most_subspaces: int) -> Layout:
     # The power of two at or below the square root balances assigning to lists against scanning them.
     lists = min(65_536, 1 << (sentences.bit_length() - 1) // 2)
-    width = -(-min(encoder_dimensions, _MAX_DIMENSIONS) // most_subspaces)
-    subspaces = min(most_subspaces, 8 * -(-encoder_dimensions // (8 * width)))
+    width = -(-dimensions // most_subspaces)
+    subspaces = min(most_subspaces, 8 * -(-dimensions // (8 * width)))
     return Layout(dimensions=subspaces * width, lists=lists, subspaces=subspaces)
 
 
@@ -102,8 +112,9 @@ def _from_factory(factory: str, encoder_dimensions: int) -> Layout:
     layout = Layout(**{"dimensions": encoder_dimensions, "bits": 8, **given})
     if not 1 <= layout.lists <= _MAX_LISTS:
         raise SentbankError(f"--factory {factory} must have from 1 to {_MAX_LISTS:,} lists.")
-    if not 1 <= layout.dimensions <= encoder_dimensions:
-        raise SentbankError(f"--factory {factory} must keep from 1 to {encoder_dimensions} dimensions.")
+    # The usual layout pads a vector with zeros, to fill its subspaces.
+    if not 1 <= layout.dimensions <= (most := _usual(encoder_dimensions, 1, _SUBSPACES[0]).dimensions):
+        raise SentbankError(f"--factory {factory} must keep from 1 to {most} dimensions.")
     if layout.subspaces == 0 or layout.subspaces % 2 or layout.dimensions % layout.subspaces:
         raise SentbankError(
             f"In --factory {factory}, the number after PQ must be even and divide {layout.dimensions} dimensions."

@@ -1,4 +1,4 @@
-"""Turning rough scores into cosines with the fine codes. This is `Codebook.refine` without the decoding."""
+"""Turning rough scores into cosines with the fine codes."""
 
 from itertools import pairwise
 

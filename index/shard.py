@@ -18,12 +18,10 @@ from sentbank.index.codebook import load_codebook
 from sentbank.index.generation import ShardFiles
 from sentbank.index.gpu_scan import GpuScan
 from sentbank.index.probes import Probes
-from sentbank.index.records import ENTRY, Records
+from sentbank.index.records import Records
 from sentbank.index.refining import refine
 from sentbank.index.restriction import Admission, Restriction
 from sentbank.index.shard_cache import whole_file
-
-__all__ = ["ENTRY", "Shard"]
 
 _REFINE_BATCH = 1 << 16
 _SCORES_AT_ONCE = 1 << 21

@@ -15,16 +15,17 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.store import Blob, Store, checksum, fingerprint
+from sentbank.bank.manifest import Manifest
+from sentbank.bank.store import Blob, Store, blobs_in, checksum, fingerprint
 
 _LIMIT_VARIABLE = "SENTBANK_SHARD_CACHE"
 _DEFAULT_LIMIT = "10GB"
 
 
 @contextmanager
-def cached_file(blob: Blob, size: int) -> Iterator[BinaryIO]:
+def cached_file(store: Store, blob: Blob, size: int) -> Iterator[BinaryIO]:
     """The blob's place in the cache: `size` bytes, which are zeros that take no space until they are written."""
-    path = cache_folder("shards") / fingerprint(blob)
+    path = cache_folder("shards") / _name(store, blob)
     while True:
         with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
@@ -49,12 +50,21 @@ def whole_file(store: Store, blob: Blob) -> bytes:
     """Like `store.get`, through the cache if the store is remote."""
     if store.is_local:
         return store.get(blob)
-    with cached_file(blob, blob.size) as file:
+    with cached_file(store, blob, blob.size) as file:
         data = file.read()
         if checksum(data) != blob.checksum:
             data = store.get(blob)
             write_at(file, 0, data)
     return data
+
+
+def drop_outdated(store: Store, manifest: Manifest) -> None:
+    """Drop this bank's copies that `manifest` does not name, since they may hold text that has been compacted away."""
+    if not store.is_local:
+        current = {_name(store, blob) for blob in blobs_in(manifest.index)}
+        for path in cache_folder("shards").glob(f"{fingerprint(store.url)}-*"):
+            if path.name not in current:
+                _drop(path)
 
 
 def write_at(file: BinaryIO, offset: int, data: bytes) -> None:
@@ -73,12 +83,22 @@ def _trim(folder: Path) -> None:
     for _, size, path in sorted(copies):
         if excess <= 0:
             return
-        with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_nlink:
-                path.unlink()
-                file.truncate(0)
-            excess -= size
+        excess -= size * _drop(path)
+
+
+def _drop(path: Path) -> bool:
+    """A copy that is being read stays."""
+    with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.fstat(file.fileno()).st_nlink:
+            path.unlink()
+            file.truncate(0)
+        return True
+    return False
+
+
+def _name(store: Store, blob: Blob) -> str:
+    return f"{fingerprint(store.url)}-{fingerprint(blob)}"
 
 
 def _limit() -> int:

@@ -1,9 +1,10 @@
 """Vectors that a user has made: .npy or Parquet files with a row for each live sentence, in id order."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sentbank.bank.sources import SourceFile, list_files, require_unchanged
 from sentbank.bank.store import Record, Store, fingerprint
 from sentbank.bank.streams import extension, is_seekable, open_input
 from sentbank.bank.tables import PARQUET
+from sentbank.index.npy import read_header
 
 _UNIT_ROWS = 65_536
 _BATCH_ROWS = 8192
@@ -76,7 +78,13 @@ class VectorFiles:
     @classmethod
     def open(cls, source: str, bank: Store) -> "VectorFiles":
         """One file, or those that a pattern matches in the order of their names. Only their headers are read."""
-        runs = tuple(run for file in list_files([source], bank) for run in _runs(file) if run.count)
+        files = list_files([source], bank)
+        for earlier, later in pairwise(file.name for file in files):
+            if _with_long_numbers(earlier) > _with_long_numbers(later):
+                raise SentbankError(
+                    f"By name {earlier} comes before {later}, and by number after it. Pad the numbers with zeros."
+                )
+        runs = tuple(run for file in files for run in _runs(file) if run.count)
         if not runs:
             raise SentbankError(f"--vectors holds no row. {_ORDER}")
         dimensions = next(_read(runs[0].model_copy(update={"count": 1})))[1].shape[1]
@@ -113,6 +121,10 @@ class VectorFiles:
         return found
 
 
+def _with_long_numbers(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
 @lru_cache(maxsize=2)
 def _live_ids(store: Store, part: Part, deletions: tuple[Mirrored, ...]) -> np.ndarray:
     return np.asarray(without_ids(read_part(store, part, ["id"]), read_ids(store, deletions))["id"])
@@ -138,9 +150,7 @@ def _read(rows: Rows) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
 def _npy_header(stream: Any, file: SourceFile) -> tuple[int, int, bool, np.dtype]:
     """Rows, dimensions, whether columns lie together, and the type of a number."""
     try:
-        major, _ = np.lib.format.read_magic(stream)
-        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        shape, by_columns, number = read(stream)
+        shape, by_columns, number = read_header(stream)
     except ValueError as error:
         raise SentbankError(f"{file.name} is not a .npy file ({error}). Write it with numpy.save.") from None
     if len(shape) != 2 or number.kind not in "fi":
@@ -174,7 +184,7 @@ def _read_parquet(stream: Any, rows: Rows) -> Iterator[tuple[np.ndarray | None, 
     columns = [column for column in lists if column.lower() in ("vector", "embedding")] or lists
     if len(columns) != 1:
         raise SentbankError(f"{name} must have one column of lists of numbers, or one called `vector`; it has {lists}.")
-    id_columns = [column for column in file.schema_arrow.names if column.lower() == "id"][:1]
+    id_columns = [f.name for f in file.schema_arrow if f.name.lower() == "id" and pa.types.is_integer(f.type)][:1]
     for batch in file.iter_batches(min(_BATCH_ROWS, rows.count), [rows.start], columns + id_columns):
         cells = batch[columns[0]]
         if cells.null_count or len(pc.unique(pc.list_value_length(cells))) != 1:

@@ -59,19 +59,21 @@ def retrieve_candidates(
     """
     check_request(k, mode)
     queries = task_embeddings(searcher.encoder, texts, labels, mode)
-    held_out = Originals(exclude)
+    held_out, where = Originals(exclude), where or Filter()
+    matching = searcher.rows if where.languages else int(searcher.matching(where))
     most_to_choose_from = max(k, _ALWAYS_WORTH_CHOOSING_FROM, searcher.rows // 4)
     wanted = k if any_length else min(_FOUND_PER_CHOSEN * k, most_to_choose_from)
+    wanted = max(1, min(wanted, matching))
     # Queries share neighbours, so each must go deeper than its share, by an amount that only searching shows.
     depth = -(-(wanted + min(wanted, len(exclude))) * min(2, len(queries)) // len(queries))
     while True:
-        request = Request(depth, where or Filter(), exact=exact, means=mode != "per-sentence")
+        request = Request(depth, where, exact=exact, means=mode != "per-sentence")
         found, is_all = _first_turns(searcher.stream([queries], request, len(queries)), depth)
         is_copy = held_out.copied_by(found["text"])
         allowed = np.flatnonzero(~is_copy)
         if distinct:
             allowed = allowed[~Originals(found["text"].take(allowed)).repeats()]
-        if is_all or len(allowed) >= max(k, wanted // 2):
+        if is_all or len(found) >= matching or len(allowed) >= max(k, wanted // 2):
             break
         depth *= int(np.clip(2 * wanted // max(1, len(allowed)), 2, 16))
     chosen = allowed[:wanted]

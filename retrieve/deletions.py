@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sentbank.bank.manifest import Manifest, latest_manifest, read_ids
+from sentbank.bank.manifest import Manifest, latest_manifest, newest_version, read_ids
 from sentbank.bank.store import Store
 
 
@@ -10,14 +10,14 @@ class Deletions:
     def __init__(self, store: Store, opened: Manifest) -> None:
         self._store = store
         self._purged = opened.purged
-        self._known: tuple[list[str], np.ndarray] = ([], np.empty(0, np.int64))
+        self._known: tuple[int, np.ndarray] = (0, np.empty(0, np.int64))
 
     def current(self) -> np.ndarray:
         """The sorted ids to leave out. Those compacted away before this version are in none of its shards."""
-        versions = self._store.names("manifests")[-1:]
-        if versions != self._known[0]:
+        version = newest_version(self._store)
+        if version != self._known[0]:
             newest = latest_manifest(self._store)
             compacted_since = newest.purged != self._purged
             deleted = read_ids(self._store, newest.deletions + (newest.purged if compacted_since else ()))
-            self._known = versions, deleted
+            self._known = version, deleted
         return self._known[1]

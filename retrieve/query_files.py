@@ -14,6 +14,7 @@ from sentbank.bank.store import Store, filesystem
 from sentbank.bank.streams import excerpt, extension, line_blocks, open_input, reading, split_lines
 from sentbank.bank.urls import is_http, public_name
 from sentbank.index.encoders.base import Texts, text_array
+from sentbank.index.npy import read_header
 
 _HELD_OUT_NAMES = ("dev", "val", "valid", "validation", "test")
 _TRAIN_NAME = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])(?=[^/]*$)")
@@ -44,10 +45,8 @@ def _lines(file: str) -> Iterator[pa.Array]:
 
 
 def _vectors(file: str) -> Iterator[np.ndarray]:
-    npy = np.lib.format
     with open_input(file) as stream:
         try:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
             shape, by_column, kind = read_header(stream)
             rows, dimensions = shape if len(shape) > 1 else (1, *shape)
             step = max(1, rows) if by_column else _VECTOR_ROWS

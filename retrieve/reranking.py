@@ -41,7 +41,7 @@ def cosines(encoder: Encoder, vectors: np.ndarray, owners: np.ndarray, texts: pa
     numbers = coded.indices.to_numpy()
     order = np.argsort(numbers, kind="stable")
     ordered, scores, start = numbers[order], np.empty(len(texts), np.float32), 0
-    for encoded in encoder.encode_batches(coded.dictionary, "Encoding neighbours"):
+    for encoded in encoder.encode_batches(coded.dictionary, "Encoding neighbours", is_corpus=False):
         pairs = order[slice(*np.searchsorted(ordered, [start, start + len(encoded)]))]
         for batch in (pairs[at : at + _BATCH] for at in range(0, len(pairs), _BATCH)):
             scores[batch] = np.einsum("nd,nd->n", encoded[numbers[batch] - start], vectors[owners[batch]])

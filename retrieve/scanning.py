@@ -11,7 +11,9 @@ from sentbank.index.shard import Shard
 from sentbank.retrieve.hits import Hits
 from sentbank.retrieve.shards import Shards
 
-_LEAST_QUOTA = 256
+# Asking again costs a round trip, so the shards are first asked for at least this many in all, and each for some.
+_LEAST_ASKED = 2048
+_LEAST_QUOTAS = (8, 256)
 # A threshold rests on this many sampled hits, which puts the number of candidates within about 3% of what is wanted.
 _SAMPLED_HITS = 1024
 
@@ -25,7 +27,8 @@ class Scanner:
     def best(self, probes: Probes, count: int) -> Hits:
         """Each query's best `count`, and any that tie with the last."""
         queries = len(probes.queries)
-        quota = min(count, max(_LEAST_QUOTA, 2 * count // len(self.rows)))
+        least = int(np.clip(_LEAST_ASKED // len(self.rows), *_LEAST_QUOTAS))
+        quota = min(count, max(least, 2 * count // len(self.rows)))
         answers = self._ask({number: (probes, min(quota, rows)) for number, rows in enumerate(self.rows)})
         while True:
             scores = np.hstack([shard_scores for shard_scores, _ in answers.values()])

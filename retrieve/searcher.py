@@ -18,6 +18,7 @@ from sentbank.index.encoders.base import Encoder, Texts, text_array
 from sentbank.index.generation import Generation
 from sentbank.index.restriction import Restriction
 from sentbank.index.shard import Shard
+from sentbank.index.shard_cache import drop_outdated
 from sentbank.retrieve.copies import Originals
 from sentbank.retrieve.deletions import Deletions
 from sentbank.retrieve.filters import Filter
@@ -25,11 +26,9 @@ from sentbank.retrieve.hits import best_first, ranks
 from sentbank.retrieve.lanes import in_lanes
 from sentbank.retrieve.neighbours import NEIGHBOURS, Neighbours
 from sentbank.retrieve.planning import Planner
-from sentbank.retrieve.request import Request, check_k
+from sentbank.retrieve.request import Request
 from sentbank.retrieve.reranking import Reranker, open_reranker
 from sentbank.retrieve.shards import OpenShards, Shards
-
-__all__ = ["RESULTS", "Searcher", "check_k", "open_searcher"]
 
 RESULTS = NEIGHBOURS.remove(NEIGHBOURS.get_field_index("source"))
 # Texts, or vectors in the encoder's space.
@@ -63,6 +62,10 @@ class Searcher:
     def rows(self) -> int:
         """How many sentences the shards hold, deleted or not."""
         return self._neighbours.rows
+
+    def matching(self, where: Filter) -> float:
+        """How many sentences pass a filter. With languages, this is an estimate."""
+        return self._restricted(where).matching
 
     def sources(self) -> list[str]:
         """The sorted names of the sources that have a sentence to find."""
@@ -194,6 +197,8 @@ def _renumbered(table: pa.Table, positions: np.ndarray) -> pa.Table:
 def open_searcher(store: Store, open_shards: OpenShards, version: int | None = None) -> Iterator[Searcher]:
     manifest = open_manifest(store, version)
     generation = Generation.required(store, manifest)
+    if manifest.purged and version is None:
+        drop_outdated(store, manifest)
     if unindexed := generation.unindexed(store, manifest):
         notice(f"{unindexed:,} newer sentences are not indexed, so they cannot be found. Run `sentbank index`.")
     with open_shards(store, generation.space.codebook, generation.shards) as shards:

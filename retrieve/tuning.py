@@ -34,6 +34,8 @@ _SAMPLED_SHARDS = 16
 _NOISE_QUERIES = 24
 # Real queries lie further from the bank than its own sentences do, so only this share of the allowed misses is spent.
 _SPENT_MISSES = 0.6
+# A small bank is further from more of them, and cheap to search harder.
+_SMALL_BANK, _SPENT_IN_A_SMALL_BANK = 1_000_000, 0.45
 # Scanning this many codes, or refining this many more candidates, takes less time than the rest of a query does.
 _FREE_ROWS = 20_000
 _FREE_CANDIDATES = 40
@@ -95,7 +97,7 @@ def tune(
 
     chosen = [_best_plan(survey, k, target, noise, neighbours) for survey, (k, _) in zip(surveys, _LEVELS, strict=True)]
     if (recall := 1 - chosen[0].misses) < target:
-        notice(f"This index reaches a recall of about {recall:.2f}, short of {target}: its vectors are too much alike.")
+        notice(f"This index reaches a recall of about {recall:.2f}, short of {target}: its codes are too coarse.")
     return Tuning(target=target, recall=round(recall, 3), plans=tuple(option.plan for option in chosen))
 
 
@@ -159,7 +161,8 @@ def _coding_misses(survey: _Survey, k: int, noise: float) -> float:
 
 def _best_plan(survey: _Survey, k: int, target: float, noise: float, neighbours: Neighbours) -> _Option:
     """The cheaper of living with what the codes lose, and encoding again the sentences near the cut."""
-    allowed, coding = (1 - target) * _SPENT_MISSES, _coding_misses(survey, k, noise)
+    spent = _SPENT_IN_A_SMALL_BANK if neighbours.rows < _SMALL_BANK else _SPENT_MISSES
+    allowed, coding = (1 - target) * spent, _coding_misses(survey, k, noise)
     plain = _cheapest(survey, k, allowed - min(coding, allowed * _MOST_FOR_CODING), neighbours.rows)
     plain = replace(plain, misses=plain.misses + coding)
     if not neighbours.space.encoder:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.store import Record, file_checksum, fingerprint
+from sentbank.bank.store import Record
+from sentbank.index.encoders.load import folder_revision
 
 
 class Pretrained(Record):
@@ -31,7 +32,7 @@ def find_model(name: str, option: str, *, needs_mask: bool = False) -> Pretraine
     if (folder / "config.json").is_file():
         if not any(folder.glob("*.safetensors")) and not any(folder.glob("pytorch_model*.bin")):
             raise SentbankError(f"{option} {name} holds no weights. Give a folder written by `save_pretrained`.")
-        model = Pretrained(name=str(folder), revision=_folder_fingerprint(folder))
+        model = Pretrained(name=str(folder), revision=folder_revision(folder))
     elif folder.exists():
         raise SentbankError(f"{option} {name} holds no config.json. Give a folder written by `save_pretrained`.")
     else:
@@ -46,14 +47,6 @@ def find_model(name: str, option: str, *, needs_mask: bool = False) -> Pretraine
     if needs_mask and tokenizer.mask_token is None:
         raise SentbankError(f"{option} {name} has no mask token. Choose a masked language model, like RoBERTa.")
     return model
-
-
-def _folder_fingerprint(folder: Path) -> str:
-    checksums = {}
-    for path in filter(Path.is_file, folder.iterdir()):
-        with path.open("rb") as file:
-            checksums[path.name] = file_checksum(file)
-    return fingerprint(checksums)
 
 
 @contextmanager

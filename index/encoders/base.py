@@ -52,9 +52,11 @@ class Encoder(ABC):
         vectors /= norms[:, None]
         return vectors
 
-    def encode_batches(self, texts: Texts, title: str, *, as_query: bool = False) -> Iterator[np.ndarray]:
+    def encode_batches(
+        self, texts: Texts, title: str, *, as_query: bool = False, is_corpus: bool = True
+    ) -> Iterator[np.ndarray]:
         """Like `encode`, in pieces of bounded size and with a progress bar. Refuses a corpus that it cannot read."""
-        if not as_query and len(texts) >= _LEAST_CORPUS:
+        if is_corpus and not as_query and len(texts) >= _LEAST_CORPUS:
             require_readable(self._folder, texts)
         with progress_bar(title, len(texts), "sentences") as bar:
             for start in range(0, len(texts), self.batch_rows):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sentbank.bank.errors import SentbankError
 from sentbank.bank.strings import from_bytes, string_bytes
 from sentbank.index.encoders.spec import TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import BatchTokenizer, Tokens
@@ -73,7 +74,10 @@ def text_array(texts: Texts) -> pa.LargeStringArray:
         return texts.cast(pa.large_string()).combine_chunks()
     if isinstance(texts, pa.Array):
         return texts.cast(pa.large_string())
-    return pa.array(texts, pa.large_string())
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeEncodeError as error:
+        raise SentbankError(f"The text {error.object[:80]!r} is not valid Unicode. Give it in UTF-8.") from None
 
 
 def shortened(texts: pa.LargeStringArray, characters: int) -> pa.LargeStringArray:

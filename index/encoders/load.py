@@ -1,5 +1,6 @@
 """Opening an encoder folder, and carrying one to and from a bank."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -41,7 +42,9 @@ def load_preparer(folder: Path) -> Preparer:
 
 
 def has_cuda() -> bool:
-    if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg")):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(
+        Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg")
+    ):
         return False
     import torch
 

@@ -99,10 +99,13 @@ def compact(bank: Location, *, thorough: bool = False, address: str | None = Non
     """Remove deleted sentences and orphaned files from storage. With `thorough`, also every earlier version."""
     from sentbank.bank.compact import compact
     from sentbank.index.build import without_deleted
+    from sentbank.index.shard_cache import drop_outdated
 
     store = Store(bank)
     with worker_pool(address, None) as pool:
-        return compact(store, pool, partial(without_deleted, store, pool), thorough=thorough)
+        report = compact(store, pool, partial(without_deleted, store, pool), thorough=thorough)
+    drop_outdated(store, open_manifest(store))
+    return report
 
 
 def verify(bank: Location, *, address: str | None = None) -> VerifyReport:

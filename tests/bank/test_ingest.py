@@ -132,7 +132,7 @@ def test_ray_workers_give_the_same_bank(tmp_path, bank, corpus, ray_started, mon
 def test_threads_give_the_same_bank(tmp_path, bank, corpus, small_units):
     add(bank, corpus)
     in_threads = Store(tmp_path / "threads")
-    ingest(in_threads, [str(corpus)], InThreads())
+    ingest(in_threads, [str(corpus)], InThreads(2))
     assert rows(in_threads) == rows(bank)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sentbank import api
+from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import DamagedError, SentbankError
 from sentbank.bank.manifest import commit
 from sentbank.bank.store import Store
@@ -199,6 +200,10 @@ def test_on_s3(tmp_path, tiny_bert, indexed_bank, monkeypatch):
         banks.index(bank, encoder=f"static:{tiny_bert}", shards=3)
         assert api.search(bank, QUERIES).equals(api.search(indexed_bank, QUERIES))
         assert api.search(bank, QUERIES, out=f"{bucket}/found.parquet").rows == 600
+        doomed = api.search(bank, QUERIES[0], k=1).to_pylist()[0]
+        api.delete(bank, ids=[doomed["id"]])
+        api.compact(bank)
+        assert not any(doomed["text"].encode() in file.read_bytes() for file in cache_folder("shards").iterdir())
         store, records = Store(bank), banks.generation(bank).shards[0].records
         store.write(records.path, store.get(records)[:-100])
         monkeypatch.setenv("SENTBANK_CACHE", str(tmp_path))  # The usual one has a sound copy.

@@ -33,13 +33,15 @@ def test_a_bad_option_is_named(tmp_path, option):
         api.plan(tmp_path, **option)
 
 
-@pytest.mark.parametrize("ending", [".jsonl", ".jsonl.gz", ".parquet"])
+@pytest.mark.parametrize("ending", [".jsonl", ".jsonl.gz", ".csv", ".parquet"])
 def test_a_large_file_is_judged_from_its_start(tmp_path, ending):
-    texts = [f"Sentence number {number} says {hash(number / 7) % 10**9} and no more." for number in range(300_000)]
+    texts = [f"Sentence number {number} says {hash(number / 7) % 10**9} and no more." for number in range(400_000)]
     file = tmp_path / f"a{ending}"
     if ending == ".parquet":
         pq.write_table(pa.table({"text": texts}), file)
+    elif ending == ".csv":
+        file.write_text("\n".join(["text", *texts]))
     else:
         with pa.output_stream(file) as stream:
             stream.write("".join(f'{{"text": "{text}"}}\n' for text in texts).encode())
-    assert survey([str(file)], IngestSettings(lines=True)).sentences == pytest.approx(300_000, rel=0.15)
+    assert survey([str(file)], IngestSettings(lines=True)).sentences == pytest.approx(400_000, rel=0.15)

@@ -71,6 +71,7 @@ def test_export_encode_index(small_bank, tmp_path, tiny_bert):
     with pytest.raises(SentbankError, match="are not what"):
         banks.index(small_bank, vectors=str(tmp_path / "other.npy"), encoder=tiny_bert)
     banks.index(small_bank, vectors=str(tmp_path / "v.parquet"), encoder=tiny_bert)
+    assert banks.index(small_bank, vectors=str(tmp_path / "v.parquet"), shards=2).encoded == 0
     assert banks.recall(small_bank, QUERIES, 10) >= 0.9
     banks.add(small_bank, tmp_path / "c.txt", banks.sentences(5, seed=2))
     assert banks.index(small_bank).encoded == 5
@@ -132,9 +133,29 @@ def test_a_memory_budget_is_kept(bank, tiny_bert):
     assert banks.recall(bank, QUERIES, 10) >= 0.9
     with pytest.raises(SentbankError, match="larger --memory"):
         banks.index(bank, memory="1kB")
+    with pytest.raises(SentbankError, match="fewer --shards"):
+        banks.index(bank, shards=32)
 
 
 @given(st.integers(1, 4096), st.integers(500_000, 10**10))
 @settings(derandomize=True, deadline=None)
 def test_by_default_a_sentence_takes_at_most_64_bytes(dimensions, sentences):
     assert Sizing().layout(dimensions, sentences).memory_bytes(sentences) <= 64 * sentences
+
+
+def test_numbered_files_must_sort_by_number(small_bank, tmp_path):
+    for number, piece in enumerate(np.array_split(random_vectors(), 12)):
+        np.save(tmp_path / f"part-{number}.npy", piece)
+    with pytest.raises(SentbankError, match="Pad the numbers"):
+        banks.index(small_bank, vectors=str(tmp_path / "part-*.npy"))
+
+
+def test_wide_vectors_without_an_encoder_keep_their_recall(small_bank, tmp_path):
+    vectors, queries = np.split(np.random.default_rng(0).standard_normal((426, 500)), [396])
+    np.save(tmp_path / "v.npy", vectors)
+    banks.index(small_bank, vectors=str(tmp_path / "v.npy"))
+    best = np.argsort(-queries @ (vectors.T / np.linalg.norm(vectors, axis=1)), axis=1)[:, :10]
+    with api.open_bank(small_bank) as searcher:
+        found = searcher.search_vectors(queries, 10)["id"].to_numpy().reshape(-1, 10)
+    truth = api.export(small_bank)["id"].to_numpy()[best]
+    assert np.mean([np.isin(true, ids).mean() for true, ids in zip(truth, found, strict=True)]) > 0.85

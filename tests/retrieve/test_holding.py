@@ -83,8 +83,8 @@ def test_a_damaged_remote_shard_is_an_error(remote_bank, indexed_bank, cache):
 @pytest.fixture
 def card(monkeypatch):
     """The indexes that were sent to the GPU. Without one they stay on the CPU, which runs all but FAISS's kernels."""
-    sent, send = [], gpu_scan._to_gpu if gpu_scan._gpus() else lambda index, _: index
-    monkeypatch.setattr(gpu_scan, "_gpus", lambda: 1)
+    sent, send = [], gpu_scan._to_gpu if gpu_scan.faiss_gpus() else lambda index, _: index
+    monkeypatch.setattr(gpu_scan, "faiss_gpus", lambda: 1)
     monkeypatch.setattr(gpu_scan, "_to_gpu", lambda index, device: sent.append(send(index, device)) or sent[-1])
     return sent
 

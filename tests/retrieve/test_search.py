@@ -203,3 +203,22 @@ def test_refining_agrees_with_the_codebook(indexed_bank, queries):
     detail = (rotated[owners] * levels * codebook.spreads * FINE_STEP).sum(axis=1)
     expected = (rough + fine["scale"] * detail) * fine["gain"]
     np.testing.assert_allclose(refine(codebook, rotated, owners, rough, fine), expected, atol=5e-4)
+
+
+def test_a_stray_file_among_the_manifests_hides_no_deletion(bank):
+    (bank / "manifests/desktop.ini").touch()
+    with api.open_bank(bank) as searcher:
+        [best] = searcher.search(QUERIES[0], 1)["id"].to_pylist()
+        api.delete(bank, ids=[best])
+        assert best not in searcher.search(QUERIES[0], 5)["id"].to_pylist()
+
+
+def test_sentences_that_the_encoder_cannot_read_are_still_found(bank, tmp_path):
+    banks.add(bank, tmp_path / "th.txt", [f"ประโยค{'ก' * number} ภาษาไทย" for number in range(60)])
+    banks.index(bank)
+    assert len(api.search(bank, "the cat", k=30, sources="th.txt")) == 30
+
+
+def test_a_query_that_is_not_unicode(indexed_bank):
+    with pytest.raises(SentbankError, match="not valid Unicode"):
+        api.search(indexed_bank, "caf\udce9")
