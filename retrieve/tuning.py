@@ -173,7 +173,7 @@ def _best_plan(survey: _Survey, k: int, target: float, noise: float, neighbours:
     cuts[survey.query[survey.rank == k]] = survey.score[survey.rank == k]
     doubtful = np.count_nonzero(abs(survey.score - cuts[survey.query]) <= DOUBT * noise) / len(cuts)
     cost = again.cost + doubtful * _ROWS_PER_ENCODING[neighbours.space.is_static]
-    if coding <= allowed * _MOST_FOR_CODING and plain.cost <= cost:
+    if coding <= (1 - target) * _SPENT_MISSES * _MOST_FOR_CODING and plain.cost <= cost:
         return plain
     return _Option(again.plan.model_copy(update={"rescore": True}), cost, again.misses + left)
 
