@@ -2,8 +2,8 @@
 
     python -m benchmarks.build_vectors WORK --python LANCE_ENV/bin/python
 
-WORK is what benchmarks.search_workload wrote. sentbank's time is the whole command, with starting Python, storing the text
-and measuring recall. Lance's is only its write and its index, with as many lists and a code of the same size.
+WORK is what benchmarks.search_workload wrote. sentbank's time is the whole command, with starting Python, storing the
+text and measuring recall. Lance's is only its write and its index, with as many lists and a code of the same size.
 """
 
 import argparse
