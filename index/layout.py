@@ -54,10 +54,7 @@ class Sizing(Record):
         if factory is not None and memory is not None:
             raise SentbankError("Give --factory or --memory, not both: a factory string fixes the memory.")
         if memory is not None:
-            try:
-                return cls(memory_bytes=int(TypeAdapter(ByteSize).validate_python(memory)))
-            except ValidationError:
-                raise SentbankError(f"--memory is a size such as 500MB or 40GiB, not {memory!r}.") from None
+            return cls(memory_bytes=parse_bytes("--memory", memory))
         if factory is None:
             return None
         return cls() if factory == "auto" else cls(factory=_parse(factory).string)
@@ -83,6 +80,13 @@ class Sizing(Record):
             f"{sentences:,} sentences need at least {layout.memory_bytes(sentences):,} bytes of memory, "
             f"and the budget is {self.memory_bytes:,}. Give a larger --memory."
         )
+
+
+def parse_bytes(setting: str, size: str | int) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValidationError:
+        raise SentbankError(f"{setting} is a size such as 500MB or 40GiB, not {size!r}.") from None
 
 
 def sample_size(layout: Layout, sentences: int) -> int:

@@ -11,12 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
-
 from sentbank.bank.cache import cache_folder
-from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import Manifest
 from sentbank.bank.store import Blob, Store, blobs_in, checksum, fingerprint
+from sentbank.index.layout import parse_bytes
 
 _LIMIT_VARIABLE = "SENTBANK_SHARD_CACHE"
 _DEFAULT_LIMIT = "10GB"
@@ -102,8 +100,4 @@ def _name(store: Store, blob: Blob) -> str:
 
 
 def _limit() -> int:
-    given = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_LIMIT
-    try:
-        return int(TypeAdapter(ByteSize).validate_python(given))
-    except ValidationError:
-        raise SentbankError(f"{_LIMIT_VARIABLE} is a size such as 500MB or 40GiB, not {given!r}.") from None
+    return parse_bytes(_LIMIT_VARIABLE, os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_LIMIT)
