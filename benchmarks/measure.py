@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+RESULTS = Path(__file__).parent / "results"
+
 
 def timed(module: str, *arguments: object) -> float:
     start = time.perf_counter()
@@ -15,9 +17,10 @@ def timed(module: str, *arguments: object) -> float:
     return round(time.perf_counter() - start, 2)
 
 
-def save(name: str, results: dict[str, object]) -> None:
+def save(name: str, results: dict[str, object], *, quiet: bool = False) -> None:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     processor = models[0].partition(": ")[2] if models else platform.machine()
     text = json.dumps({"hardware": f"{os.cpu_count()} threads of {processor}", **results}, indent=2)
-    (Path(__file__).parent / "results" / f"{name}.json").write_text(text + "\n")
-    print(text)
+    (RESULTS / f"{name}.json").write_text(text + "\n")
+    if not quiet:
+        print(text)
