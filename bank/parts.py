@@ -85,16 +85,18 @@ def live_sentences(store: Store, manifest: Manifest, columns: Sequence[str] | No
         yield _read_live(store, part, deleted, columns)
 
 
-def sample_sentences(store: Store, manifest: Manifest, count: int, seed: int) -> pa.Table:
-    """About `count` live sentences (`id`, `text`) from across the bank, shuffled."""
+def sample_sentences(
+    store: Store, manifest: Manifest, count: int, seed: int, columns: Sequence[str] = ("id", "text")
+) -> pa.Table:
+    """About `count` live sentences from across the bank, shuffled."""
     rng = np.random.default_rng(seed)
     deleted = deleted_ids(store)
     parts = manifest.parts[:: -(-len(manifest.parts) // _MAX_SAMPLED_PARTS) or 1]
     live_share = manifest.sentences / max(1, manifest.sentences + manifest.deleted)
     share = min(1.0, count / max(1, sum(part.rows for part in parts) * live_share))
-    samples = [SCHEMA.empty_table().select(["id", "text"])]
+    samples = [SCHEMA.empty_table().select(columns)]
     for part in parts:
-        live = _read_live(store, part, deleted, ["id", "text"])
+        live = _read_live(store, part, deleted, columns)
         samples.append(live.take(rng.permutation(len(live))[: int(np.ceil(len(live) * share))]))
     sample = pa.concat_tables(samples)
     return sample.take(rng.permutation(len(sample))[:count])

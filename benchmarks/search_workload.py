@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from sentbank import api
 from sentbank.retrieve.candidates import task_embeddings
-from sentbank.train.tasks import read_examples
+from sentbank.train.examples import read_examples
 
 TASKS = ("sst2", "sst5", "cr", "trec", "imp")
 _QUERIES_A_TASK = 200

@@ -42,7 +42,7 @@ def in_pieces(network, forward, input_ids, attention_mask, **_):
 
 def run(settings: TrainSettings, work: Path) -> dict[str, float]:
     task = load_task(settings)
-    gold, dev, test = (np.array(task.class_ids(part)) for part in (task.gold, task.dev, task.scored))
+    gold, dev, test = (np.array(task.answers(part).labels) for part in (task.gold, task.dev, task.scored))
     model = SetFitModel.from_pretrained(settings.student)
     model.model_body.max_seq_length = settings.max_tokens
     network = model.model_body[0].auto_model

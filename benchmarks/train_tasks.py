@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import RESULTS, save
-from sentbank.train.tasks import read_examples
+from sentbank.train.examples import read_examples
 
 TASKS = ("sst2", "sst5", "cr", "imp", "trec")
 SEEDS = (0, 1, 2)

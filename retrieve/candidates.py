@@ -7,7 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.manifest import Manifest
+from sentbank.bank.parts import sample_sentences
 from sentbank.bank.progress import notice
+from sentbank.bank.store import Store
 from sentbank.index.encoders.base import Encoder
 from sentbank.retrieve.copies import Originals
 from sentbank.retrieve.filters import Filter
@@ -85,6 +88,13 @@ def retrieve_candidates(
         chosen = chosen[match_lengths(lengths, np.array([len(text) for text in texts]), k)]
     order, _ = best_first(np.zeros(len(chosen)), found["score"].to_numpy()[chosen], found["id"].to_numpy()[chosen], k)
     return found.select(["id", "score", "text", "source"]).take(chosen[order])
+
+
+def random_candidates(store: Store, manifest: Manifest, k: int, exclude: Sequence[str]) -> pa.Table:
+    """The control for retrieval: k sentences from anywhere in the bank, with no `score`."""
+    sample = sample_sentences(store, manifest, k + len(exclude), seed=0, columns=["id", "text", "source"])
+    sample = sample.filter(~Originals(exclude).copied_by(sample["text"]))[:k]
+    return sample.add_column(1, "score", pa.nulls(len(sample), pa.float32()))
 
 
 def _first_turns(tables: Iterable[pa.Table], depth: int) -> tuple[pa.Table, bool]:

@@ -10,7 +10,8 @@ from sentbank.bank.sources import DELIMITED
 from sentbank.bank.streams import extension
 from sentbank.bank.tables import JSON_LINES, PARQUET, read_columns, read_lines
 from sentbank.bank.urls import public_name
-from sentbank.train.tasks import TEXT_NAMES
+from sentbank.train.conll import is_conll
+from sentbank.train.examples import TEXT_NAMES, read_examples
 
 
 def read_rows(file: str | os.PathLike[str], text_column: str | None) -> pa.Array:
@@ -22,7 +23,9 @@ def read_rows(file: str | os.PathLike[str], text_column: str | None) -> pa.Array
 
 
 def read_texts(file: str | os.PathLike[str], text_column: str | None) -> list[str]:
-    """Like `read_rows`, without the blank lines of a text file."""
+    """Like `read_rows`, without the blank lines of a text file; or the sentences of a CoNLL file."""
+    if text_column is None and is_conll(file):
+        return read_examples(file).texts
     texts: list[str] = read_rows(file, text_column).to_pylist()
     if not _is_table(file, text_column):
         texts = [line for line in texts if line.strip()]

@@ -41,3 +41,18 @@ def inference_batches(lengths: np.ndarray, max_tokens: int) -> list[np.ndarray]:
         start += size
     # Mixing long and short batches keeps the estimate of time left steady.
     return [batches[position] for position in np.random.default_rng(0).permutation(len(batches))]
+
+
+class Ragged:
+    """Where each example's rows are in an array that has `counts` rows for each, in order."""
+
+    def __init__(self, counts: np.ndarray) -> None:
+        self.counts = counts
+        self.starts = np.cumsum(counts) - counts
+
+    def __getitem__(self, examples: np.ndarray) -> np.ndarray:
+        counts = self.counts[examples]
+        return np.repeat(self.starts[examples] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.split(rows, self.starts[1:])

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from contextlib import closing
+from typing import Any, NamedTuple
 
 from sentbank.bank.progress import notice, progress_bar
 
@@ -38,19 +39,29 @@ class Progress:
             self._tell(Advance(self._description, self._done, self._total))
 
 
-def show(events: Iterable[Event]) -> None:
-    """Draw events on stderr, as bars and lines, until they end."""
-    bar = None
-    for event in events:
+class Display:
+    """Draws the events that it is called with on stderr, as bars and lines."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def __call__(self, event: Event) -> None:
         if isinstance(event, str):
             notice(event)
-            continue
-        if bar is None or event.done == 0:
-            if bar is not None:
-                bar.close()
-            bar = progress_bar(event.description, event.total, "sentences")
-        bar.update(event.done - bar.n)
+            return
+        if self._bar is None or event.done == 0:
+            self.close()
+            self._bar = progress_bar(event.description, event.total, "sentences")
+        self._bar.update(event.done - self._bar.n)
         if event.done == event.total:
-            bar.close()
-    if bar is not None:
-        bar.close()
+            self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def show(events: Iterable[Event]) -> None:
+    with closing(Display()) as display:
+        for event in events:
+            display(event)

@@ -2,82 +2,130 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import fmean, stdev
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import softmax
-from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 
 from sentbank.bank.urls import public_name
-from sentbank.train.plan import Plan
-from sentbank.train.results import CHECKS, KEPT, LOGITS, WEIGHTS, Checks, Counts, Scores, TrainResult
+from sentbank.train.batches import Ragged
+from sentbank.train.plan import Plan, Trial
+from sentbank.train.results import (
+    CHECKS,
+    KEPT,
+    LOGITS,
+    TEACHER,
+    Checks,
+    Comparison,
+    Counts,
+    Scores,
+    SeedResult,
+    TrainResult,
+)
 from sentbank.train.run_folder import RunFolder
-from sentbank.train.tasks import Task
+from sentbank.train.scoring import answer_counts
+from sentbank.train.selection import group_probabilities
+from sentbank.train.tags import in_iob2
+from sentbank.train.teachers.names import Member
 
 
 @dataclass(frozen=True)
 class Findings:
+    """Apart from `result`, these are the first seed's."""
+
     result: TrainResult
+    candidates: pa.Table
     pseudo_labels: pa.Table
-    gold_counts: dict[str, int]
+    gold_labels: list[str]
     confusion: np.ndarray  # The student's: (true class, predicted class).
     checks: dict[str, Checks]
-    teacher_weights: dict[str, float]
 
 
 def candidate_probabilities(plan: Plan, run: RunFolder) -> np.ndarray:
-    return softmax(np.concatenate([run.array(stage, LOGITS) for stage, _ in plan.labelling_stages]), axis=1)
+    logits = [run.array(stage, LOGITS) for stage, _ in plan.labelling_stages]
+    return softmax(np.concatenate([np.zeros((0, len(plan.classes)), np.float32), *logits]), axis=1)
 
 
-def score(truth: list[int], predicted: np.ndarray) -> Scores:
-    return Scores(
-        accuracy=accuracy_score(truth, predicted), macro_f1=f1_score(truth, predicted, average="macro", zero_division=0)
-    )
-
-
-def read_findings(task: Task, plan: Plan, candidates: pa.Table, run: RunFolder) -> Findings:
-    stages = {"baseline": plan.baseline_stage, "teacher": plan.teacher_stage, "student": plan.student_stage}
-    predicted = {role: run.array(stage, LOGITS).argmax(axis=1) for role, stage in stages.items()}
-    truth = task.class_ids(task.scored)
-    kept = run.array(plan.student_stage, KEPT)
-    seconds: dict[str, float] = {}
-    for stage in plan.stages:
-        kind = stage.partition("-")[0]
-        seconds[kind] = round(seconds.get(kind, 0) + run.receipt(stage).seconds, 1)
+def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
+    task, plan, candidates = trials[0].task, trials[0].plan, trials[0].candidates
+    runs = [_seed_result(trial, run) for trial in trials]
+    seconds = Counter({"retrieval": sum(trial.retrieval_seconds for trial in trials)})
+    for stage in (stage for trial in trials for stage in trial.plan.stages):
+        seconds.update({stage.partition("-")[0]: run.receipt(stage).seconds})
+    kept = run.array(plan.student_stage, KEPT) if plan.settings.has_teacher else np.zeros(0, int)
     files = plan.settings.model_dump(include={"train", "dev", "test"}, exclude_none=True)
     result = TrainResult(
-        baseline=score(truth, predicted["baseline"]),
-        teacher=score(truth, predicted["teacher"]),
-        student=score(truth, predicted["student"]),
+        **dict(_over_seeds(runs, fmean)),
+        spread=_over_seeds(runs, stdev) if len(runs) > 1 else None,
+        runs=tuple(runs),
+        delivered=runs[0].delivered,
         split=task.split,
         classes=task.classes,
         counts=Counts(
-            gold=len(task.gold), dev=len(task.dev), scored=len(truth), candidates=len(candidates), kept=len(kept)
+            gold=len(task.gold), dev=len(task.dev), scored=len(task.scored), candidates=len(candidates), kept=len(kept)
         ),
-        seconds=seconds,
+        seconds={kind: round(total, 1) for kind, total in seconds.items()},
         out=run.url,
         settings=plan.settings.model_copy(update={name: public_name(url) for name, url in files.items()}),
     )
+    confusion = np.zeros((len(task.classes),) * 2, int)
+    np.add.at(confusion, (task.answers(task.scored).labels, run.array(plan.student_stage, LOGITS).argmax(axis=1)), 1)
+    places = Ragged(answer_counts(plan.candidates, plan.tagging))
     return Findings(
         result=result,
-        pseudo_labels=_pseudo_labels(candidates.take(kept), candidate_probabilities(plan, run)[kept], task.classes),
-        gold_counts=Counter(task.gold.labels),
-        confusion=confusion_matrix(truth, predicted["student"], labels=range(len(task.classes))),
-        checks={role: Checks.model_validate_json(run.read(stages[role], CHECKS)) for role in ("baseline", "student")},
-        teacher_weights=json.loads(run.read(plan.teacher_stage, WEIGHTS)),
+        candidates=candidates,
+        pseudo_labels=_pseudo_labels(candidates.take(kept), candidate_probabilities(plan, run)[places[kept]], plan),
+        gold_labels=task.gold.answers,
+        confusion=confusion,
+        checks=_checks(plan, run),
     )
 
 
-def _pseudo_labels(sentences: pa.Table, probabilities: np.ndarray, classes: list[str]) -> pa.Table:
-    probabilities = probabilities.astype(np.float32)
-    columns = {
-        "id": sentences["id"],
-        "text": sentences["text"],
-        "label": pa.array(classes).take(probabilities.argmax(axis=1)),
-        "confidence": probabilities.max(axis=1),
-        "probabilities": pa.FixedSizeListArray.from_arrays(probabilities.ravel(), len(classes)),
-        "score": sentences["score"],
-        "source": sentences["source"],
-    }
-    return pa.table(columns, metadata={"classes": json.dumps(classes)})
+def _checks(plan: Plan, run: RunFolder) -> dict[str, Checks]:
+    stages = plan.model_stages
+    return {role: Checks.model_validate_json(run.read(stages[role], CHECKS)) for role in ("baseline", "student")}
+
+
+def _seed_result(trial: Trial, run: RunFolder) -> SeedResult:
+    plan, truth = trial.plan, trial.task.answers(trial.task.scored)
+    scores = {role: truth.score(run.array(stage, LOGITS)) for role, stage in plan.model_stages.items()}
+    baseline, student = (checks.chosen for checks in _checks(plan, run).values())
+    teachers = json.loads(run.read(plan.teacher_stage, TEACHER)) if plan.settings.has_teacher else []
+    return SeedResult(
+        baseline=scores["baseline"],
+        teacher=scores.get("teacher"),
+        student=scores["student"],
+        seed=plan.settings.seed,
+        delivered="baseline" if baseline and student and student.score < baseline.score else "student",
+        teachers={str(Member(**about["member"])): round(about["share"], 3) for about in teachers},
+    )
+
+
+def _over_seeds(runs: list[SeedResult], summarise: Callable[[list[float]], float]) -> Comparison:
+    def summary(role: str) -> Scores:
+        scores = [run.models[role].model_dump(exclude_none=True) for run in runs]
+        return Scores(**{measure: summarise([each[measure] for each in scores]) for measure in scores[0]})
+
+    teacher = summary("teacher") if runs[0].teacher else None
+    return Comparison(baseline=summary("baseline"), teacher=teacher, student=summary("student"))
+
+
+def _pseudo_labels(sentences: pa.Table, probabilities: np.ndarray, plan: Plan) -> pa.Table:
+    labels = pa.array(plan.classes).take(probabilities.argmax(axis=1))
+    spread = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), len(plan.classes))
+    taught = {"label": labels, "confidence": probabilities.max(axis=1), "probabilities": spread}
+    if plan.tagging:
+        places = Ragged(answer_counts(sentences["text"].to_pylist(), tagging=True))
+        offsets = np.append(places.starts, len(probabilities)).astype(np.int32)
+        tags = pa.ListArray.from_arrays(offsets, labels).to_pylist()
+        taught = {
+            "tags": pa.array(map(in_iob2, tags), pa.list_(pa.string())),
+            "confidence": group_probabilities(probabilities, places, tagging=True).max(axis=1).astype(np.float32),
+            "probabilities": pa.ListArray.from_arrays(offsets, spread),
+        }
+    columns = {name: sentences[name] for name in ("id", "text")} | taught
+    columns |= {name: sentences[name] for name in ("score", "source")}
+    return pa.table(columns, metadata={"classes": json.dumps(plan.classes)})

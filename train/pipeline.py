@@ -1,6 +1,7 @@
 """A training run as the user's process sees it: check the input, retrieve, run the job, write the results."""
 
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,99 +11,121 @@ import pyarrow.parquet as pq
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
-from sentbank.train.plan import Plan
+from sentbank.train.plan import Plan, Trial
 from sentbank.train.pretrained import find_model
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.settings import TrainSettings
+from sentbank.train.tags import spaced
 from sentbank.train.tasks import Task, load_task
+from sentbank.train.teachers.names import find_members, split_teacher
 
 if TYPE_CHECKING:
     from sentbank.train.team import Team
 
 # (texts, labels, k, mode, texts to leave out) -> at most k distinct sentences: id, text, score, source.
 FindCandidates = Callable[[list[str], list[str], int, str, list[str]], pa.Table]
+Work = Callable[["Team"], None]
+# (work, the number of workers that was asked for, what to call once it is sure that they can start).
+RunJob = Callable[[Work, int | None, Callable[[], None]], None]
 
 
 def self_train(
-    settings: TrainSettings,
-    out: str | os.PathLike[str],
-    find_candidates: FindCandidates,
-    connect: Callable[[], object],
+    settings: TrainSettings, out: str | os.PathLike[str], find_candidates: FindCandidates, run_job: RunJob
 ) -> TrainResult:
-    """Train a baseline, a teacher and a student, and write the student, its metrics and its report to `out`.
+    """Train a baseline, a teacher and a student for each seed. Write a model, its metrics and its report to `out`.
 
-    `connect` starts or joins Ray. Stages that an earlier run finished with the same inputs are not repeated.
+    Stages that an earlier run finished with the same inputs are not repeated.
     """
-    task = load_task(settings)
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    seeded = [settings.model_copy(update={"seed": seed}) for seed in seeds]
+    tasks = [load_task(each) for each in seeded]
     run = RunFolder(out)
-    inputs = (settings.train, settings.dev, settings.test, settings.teacher, settings.student)
-    run.check_nothing_is_at_risk(filter(None, inputs))
+    models = (settings.student, *(name for _, name in split_teacher(settings.teacher)))
+    run.check_nothing_is_at_risk(filter(None, (settings.train, settings.dev, settings.test, *models)))
+    tagging = tasks[0].gold.tagging
     student = find_model(settings.student, "--student")
-    teacher = find_model(settings.teacher, "--teacher", needs_mask=settings.teacher != settings.student)
+    teachers = find_members(settings.teacher, student, tagging)
 
-    candidates = _candidates(task, settings, find_candidates)
-    plan = Plan(
-        settings=settings,
-        teacher=teacher,
-        student=student,
-        classes=task.classes,
-        gold_texts=task.gold.texts,
-        gold_labels=task.class_ids(task.gold),
-        dev_texts=task.dev.texts,
-        dev_labels=task.class_ids(task.dev),
-        scored_texts=task.scored.texts,
-        candidates=candidates["text"].to_pylist(),
-    )
-    finished = sum(run.finished(stage) is not None for stage in plan.stages)
+    trials = []
+    for each, task in zip(seeded, tasks, strict=True):
+        started = time.monotonic()
+        candidates = _candidates(task, each, find_candidates)
+        plan = Plan(
+            settings=each,
+            teachers=teachers,
+            student=student,
+            gold=task.answers(task.gold),
+            dev=task.answers(task.dev),
+            scored_texts=task.scored.texts,
+            candidates=candidates["text"].to_pylist(),
+        )
+        trials.append(Trial(task, plan, candidates, time.monotonic() - started))
+
+    stages = [stage for trial in trials for stage in trial.plan.stages]
+    finished = sum(run.finished(stage) is not None for stage in stages)
     notice(
-        f"Training on {len(task.gold):,} labelled examples of {len(task.classes)} classes and "
-        f"{len(candidates):,} retrieved sentences"
-        + (f"; {finished} of {len(plan.stages)} stages are done already" if finished else "")
+        f"Training on {len(tasks[0].gold):,} labelled examples of {len(tasks[0].classes)} "
+        f"{'tags' if tagging else 'classes'} and {len(trials[0].candidates):,} sentences from the bank"
+        + (f"; {finished} of {len(stages)} stages are done already" if finished else "")
     )
-    if finished < len(plan.stages):
-        _run_job(plan, run, connect)
-    return _write_results(task, plan, candidates, run)
+    if finished < len(stages):
+        run_job(partial(_work, [trial.plan for trial in trials], run), settings.workers, run.claim)
+    result = _write_results(trials, run)
+    run.drop_stages_except(stages)
+    return result
+
+
+def on_ray(connect: Callable[[], object], work: Work, workers: int | None, begin: Callable[[], None]) -> None:
+    """A `RunJob`, given a function that starts or joins Ray."""
+    connect()  # Before Ray is imported, which is when it reads some of its settings.
+    from sentbank.train.job import available_workers, run_job
+
+    scaling = available_workers(workers)
+    begin()
+    run_job(work, scaling)
+
+
+def in_this_process(work: Work, workers: int | None, begin: Callable[[], None]) -> None:
+    """A `RunJob` without Ray."""
+    from sentbank.train.team import Team
+
+    begin()
+    work(Team.on_this_machine())
 
 
 def _candidates(task: Task, settings: TrainSettings, find_candidates: FindCandidates) -> pa.Table:
     unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
-    found = find_candidates(task.gold.texts, task.gold.labels, settings.candidates, settings.mode, unseen)
+    mode = settings.mode or ("per-sentence" if task.gold.tagging else "label-average")
+    found = find_candidates(task.gold.texts, task.gold.groups, settings.candidates, mode, unseen)
     if len(found) == 0:
         raise SentbankError("The bank has no sentences besides the dev and test examples. Ingest more text.")
+    if task.gold.tagging:
+        words = pa.array(map(spaced, found["text"].to_pylist()), found["text"].type)
+        found = found.set_column(found.column_names.index("text"), "text", words)
     # In id order, stages keep their names when scores differ in the last digit.
     return found.sort_by("id")
 
 
-def _run_job(plan: Plan, run: RunFolder, connect: Callable[[], object]) -> None:
-    connect()  # Before Ray is imported, which is when it reads some of its settings.
-    from sentbank.train.job import available_workers, run_job
-
-    scaling = available_workers(plan.settings.workers)
-    run.claim()
-    run_job(partial(_work, plan, run), scaling)
-
-
-def _work(plan: Plan, run: RunFolder, team: "Team") -> None:
-    from sentbank.train.self_training import run_stages
+def _work(plans: list[Plan], run: RunFolder, team: "Team") -> None:
+    from sentbank.train.stages import run_stages
 
     if not run.is_claimed():
         raise SentbankError(f"A training worker cannot see {run.url}. Give an --out that all nodes share, like s3://….")
-    run_stages(plan, run, team)
+    run_stages(plans, run, team)
 
 
-def _write_results(task: Task, plan: Plan, candidates: pa.Table, run: RunFolder) -> TrainResult:
+def _write_results(trials: list[Trial], run: RunFolder) -> TrainResult:
     from sentbank.train.findings import read_findings
     from sentbank.train.report import render_report
 
-    findings = read_findings(task, plan, candidates, run)
+    findings = read_findings(trials, run)
     parquet = pa.BufferOutputStream()
     pq.write_table(findings.pseudo_labels, parquet, compression="zstd")
     run.publish(
-        plan.student_stage,
+        trials[0].plan.model_stages[findings.result.delivered],
         metrics=findings.result.model_dump_json(indent=2) + "\n",
         report=render_report(findings),
         pseudo_labels=parquet.getvalue().to_pybytes(),
     )
-    run.drop_stages_except(plan.stages)
     return findings.result

@@ -18,11 +18,11 @@ class Pretrained(Record):
     revision: str | None = None
 
     def load(self, auto_class: Any, **options: Any) -> Any:
-        with _loading(self.name):
+        with loading(self.name):
             return auto_class.from_pretrained(self.name, revision=self.revision, **options)
 
 
-def find_model(name: str, option: str, *, needs_mask: bool = False) -> Pretrained:
+def find_model(name: str, option: str) -> Pretrained:
     """Check, without loading its weights, that `name` is a text encoder, and pin it as it is now."""
     from transformers import AutoConfig, AutoTokenizer
     from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
@@ -36,16 +36,15 @@ def find_model(name: str, option: str, *, needs_mask: bool = False) -> Pretraine
     elif folder.exists():
         raise SentbankError(f"{option} {name} holds no config.json. Give a folder written by `save_pretrained`.")
     else:
-        with _loading(name):
+        with loading(name):
             model = Pretrained(name=name, revision=Path(cached_file(name, "config.json")).parent.name)
     config, tokenizer = model.load(AutoConfig), model.load(AutoTokenizer)
     classifies = config.model_type in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
-    if not classifies or config.is_encoder_decoder or tokenizer.pad_token is None:
+    is_generator = config.is_encoder_decoder and "ForSequenceClassification" not in str(config.architectures)
+    if not classifies or is_generator or tokenizer.pad_token is None:
         raise SentbankError(f"{option} {name} is not a text encoder. Choose one like BERT, RoBERTa or MiniLM.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise SentbankError(f"{option} {name} holds no tokenizer. Save the model's tokenizer in the same folder.")
-    if needs_mask and tokenizer.mask_token is None:
-        raise SentbankError(f"{option} {name} has no mask token. Choose a masked language model, like RoBERTa.")
     return model
 
 
@@ -66,7 +65,7 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _loading(name: str | os.PathLike[str]) -> Iterator[None]:
+def loading(name: str | os.PathLike[str]) -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:

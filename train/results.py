@@ -1,19 +1,31 @@
 """What a training run returns, which is also the content of metrics.json."""
 
+from typing import Literal
+
 from sentbank.bank.store import Record
 from sentbank.train.settings import TrainSettings
-from sentbank.train.tasks import Split
 
 # The files in which stages leave their findings.
 LOGITS = "logits.npy"
 KEPT = "kept.npy"
 CHECKS = "checks.json"
-WEIGHTS = "weights.json"
+TEACHER = "teacher.json"
+
+Split = Literal["test", "dev", "held-out"]
+Delivered = Literal["student", "baseline"]
 
 
 class Scores(Record):
+    """In tagging, accuracy is over words and macro-F1 over kinds of entity."""
+
     accuracy: float
     macro_f1: float
+    entity_f1: float | None = None
+
+    @property
+    def headline(self) -> float:
+        """The score by which models are chosen."""
+        return self.accuracy if self.entity_f1 is None else self.entity_f1
 
 
 class Check(Record):
@@ -21,15 +33,22 @@ class Check(Record):
 
     learning_rate: float
     step: int
-    accuracy: float
+    score: float
     loss: float
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        return self.score, -self.loss
 
 
 class Checks(Record):
-    """Both are empty without dev examples."""
+    """Empty without dev examples."""
 
-    tried: list[Check]
-    chosen: Check | None
+    tried: tuple[Check, ...] = ()
+
+    @property
+    def chosen(self) -> Check | None:
+        return max(self.tried, key=lambda check: check.merit, default=None)
 
 
 class Counts(Record):
@@ -40,16 +59,40 @@ class Counts(Record):
     kept: int
 
 
-class TrainResult(Record):
+class Comparison(Record):
     baseline: Scores
-    teacher: Scores
-    student: Scores
+    teacher: Scores | None  # Some methods have none.
+    student: Scores  # Its own, even where the baseline is delivered.
+
+    @property
+    def models(self) -> dict[str, Scores]:
+        return {role: scores for role in ("baseline", "teacher", "student") if (scores := getattr(self, role))}
+
+
+class SeedResult(Comparison):
+    seed: int
+    delivered: Delivered
+    teachers: dict[str, float]  # Each member's share of the blend.
+
+
+class TrainResult(Comparison):
+    """Scores are means over the seeds. The model, the counts and `delivered` are the first seed's."""
+
+    spread: Comparison | None = None  # Standard deviations, if there are several seeds.
+    runs: tuple[SeedResult, ...] = ()
+    delivered: Delivered = "student"
     split: Split  # Which examples the scores come from.
     classes: list[str]
     counts: Counts
-    seconds: dict[str, float]  # Of each stage, when it was computed.
+    seconds: dict[str, float]  # Of each kind of stage over all seeds, when it was computed.
     out: str
     settings: TrainSettings
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """The scores worth showing and their titles, the headline first."""
+        first = {"accuracy": "accuracy"} if self.student.entity_f1 is None else {"entity_f1": "entity F1"}
+        return first | {"macro_f1": "macro F1"}
 
     @property
     def scored_on(self) -> str:
@@ -60,12 +103,18 @@ class TrainResult(Record):
         return f"{self.counts.scored:,} {source}, which also tuned the models, so the scores are optimistic"
 
     def __str__(self) -> str:
-        models = {"baseline": self.baseline, "teacher": self.teacher, "student": self.student}
+        def cell(role: str, measure: str) -> str:
+            spread = f" ± {getattr(self.spread.models[role], measure):.3f}" if self.spread else ""
+            return f"{getattr(self.models[role], measure):.3f}{spread}"
+
+        rows = [["", *self.measures.values()]]
+        rows += [[role, *(cell(role, measure) for measure in self.measures)] for role in self.models]
+        width = max(len(text) for row in rows for text in row[1:]) + 2
+        lost = "The student lost to the baseline on the dev examples. " if self.delivered == "baseline" else ""
         return "\n".join(
             [
-                f"Scores on {self.scored_on}:",
-                f"{'':<10}{'accuracy':>9}{'macro F1':>10}",
-                *(f"{name:<10}{scores.accuracy:>9.3f}{scores.macro_f1:>10.3f}" for name, scores in models.items()),
-                f"The student is in {self.out}/model, and the report in {self.out}/report.html.",
+                f"{f'Means over {len(self.runs)} seeds' if self.spread else 'Scores'} on {self.scored_on}:",
+                *(f"{role:<9}" + "".join(text.rjust(width) for text in cells) for role, *cells in rows),
+                f"{lost}The {self.delivered} is in {self.out}/model, and the report in {self.out}/report.html.",
             ]
         )

@@ -80,6 +80,11 @@ class RunFolder:
         }
         receipt = Receipt(files=files, seconds=seconds)
         self.store.write(f"{_STAGES}/{stage}/receipt.json", receipt.model_dump_json().encode())
+        self.store.remove(self.checkpoints(stage))
+
+    def checkpoints(self, stage: str) -> str:
+        """The folder in `store` where an unfinished stage saves its progress."""
+        return f"{_STAGES}/{stage}/checkpoints"
 
     def fetch(self, stage: str, folder: Path) -> None:
         for name, blob in self.receipt(stage).files.items():

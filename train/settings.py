@@ -22,16 +22,19 @@ class TrainSettings(Record):
     test: Location | None = None
     text_column: str | None = None
     label_column: str | None = None
-    shots: Count | None = None  # Labels used of each class; all of them by default.
+    shots: Count | None = None  # Labels used of each class, or tagged sentences; all of them by default.
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seeds: Annotated[int, Field(ge=1, le=100)] = 1  # Runs, with `seed`, `seed` + 1 and so on.
 
-    method: Literal["self-training"] = "self-training"
-    teacher: Location = "FacebookAI/roberta-base"
+    method: Literal["self-training", "masked-lm"] = "self-training"
+    teacher: Location = "auto"
+    teacher_seconds: Annotated[float, Field(gt=0)] = 300  # For `auto` to learn, and to label 10,000 sentences.
     student: Location = "sentence-transformers/all-MiniLM-L6-v2"
 
-    mode: Literal["label-average", "all-average", "per-sentence"] = "label-average"
+    mode: Literal["label-average", "all-average", "per-sentence", "random"] | None = None
     candidates: Count = 4000  # Sentences that the teacher labels.
     keep: Annotated[float, Field(gt=0, le=1)] = 0.6  # The share of those that the student learns from.
+    labels: Literal["soft", "hard"] = "soft"
 
     # These three are the student's. By default, epochs follow the amount of text, and the rate the model's width.
     epochs: Count | None = None
@@ -40,6 +43,10 @@ class TrainSettings(Record):
 
     max_tokens: Annotated[int, Field(ge=16)] = 128
     workers: Count | None = None  # By default one per GPU, or without GPUs one that takes a node's cores.
+
+    @property
+    def has_teacher(self) -> bool:
+        return self.method == "self-training"
 
     @model_validator(mode="wrap")
     @classmethod

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from sentbank.train.events import Event, Progress
+from sentbank.train.checkpoints import Checkpoints
+from sentbank.train.events import Advance, Event, Progress
 
 Value = TypeVar("Value")
 
@@ -20,6 +21,21 @@ class Team:
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     listener: Callable[[Event], object] = lambda event: None
+    checkpoints: Checkpoints | None = None
+
+    @classmethod
+    def on_this_machine(cls, listener: Callable[[Event], object] = lambda event: None) -> "Team":
+        return cls(device=torch.device("cuda" if torch.cuda.is_available() else "cpu"), listener=listener)
+
+    def alone(self) -> "Team":
+        """This member, to work on its own share. The first one's progress stands for that of all."""
+
+        def tell(event: Event) -> None:
+            if isinstance(event, Advance):
+                event = event._replace(done=event.done * self.size, total=event.total * self.size)
+            self.tell(event)
+
+        return Team(device=self.device, listener=tell)
 
     def tell(self, event: Event) -> None:
         if self.rank == 0:

@@ -1,20 +1,22 @@
-"""Fine-tuning a classifier, and keeping the learning rate and checkpoint that do best on the dev examples."""
+"""Fine-tuning a model, and keeping the learning rate and checkpoint that do best on the dev examples."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
-from scipy.special import log_softmax
-from torch import Tensor
+import torch
 
-from sentbank.train.loop import Schedule, fit
-from sentbank.train.models import Classifier, TextModel
+from sentbank.train.loop import Schedule, fit, trained_weights
+from sentbank.train.models import Classifier, Predictor, Tagger, TextModel
 from sentbank.train.plan import Plan
-from sentbank.train.results import Check, Checks
+from sentbank.train.pretrained import Pretrained
+from sentbank.train.results import Checks
 from sentbank.train.team import Team
 
 _MAX_EPOCHS = 20
+_GOLD_BATCH_SIZE = 16
+# Multiples of the usual learning rate. The first is the one used when there are no dev examples to choose with.
+SWEPT_RATES = (1.0, 0.3, 3.0)
 
 
 def usual_learning_rate(model: TextModel) -> float:
@@ -27,12 +29,44 @@ def usual_epochs(examples: int, at_thousand: int) -> int:
     return int(np.clip(round(at_thousand * math.sqrt(1000 / examples)), at_thousand // 2, _MAX_EPOCHS))
 
 
-def mean_loss(logits: np.ndarray, labels: Sequence[int]) -> float:
-    return float(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean())
+def gold_epochs(plan: Plan) -> int:
+    return usual_epochs(len(plan.gold), at_thousand=7)
+
+
+def fresh_model(source: Pretrained, plan: Plan) -> Predictor:
+    kind = Tagger if plan.tagging else Classifier
+    return kind.start(source, plan.classes, plan.settings.max_tokens, plan.settings.seed)
+
+
+def best_lean(logits: np.ndarray, plan: Plan) -> np.ndarray:
+    """What to add to the logits, judging by those of the dev examples.
+
+    Few labels make a tagger too shy of entities, and shots drawn evenly hide how common each class is.
+    """
+    if plan.tagging:
+        leans = [-amount * np.eye(len(plan.classes))[0] for amount in (0, 1, 2, 3)]
+    else:
+        ratio = np.log((plan.dev.counts + 1) / (plan.gold.counts + 1))
+        leans = [amount * (ratio - ratio.mean()) for amount in (0, 1)]
+    return max(leans, key=lambda lean: plan.dev.score(logits + lean).headline)
+
+
+def tune_on_gold(model: Predictor, rates: Sequence[float], plan: Plan, team: Team, description: str) -> Checks:
+    """Fine-tune on the gold labels alone, at these multiples of the usual learning rate."""
+    schedules = [
+        Schedule(
+            learning_rate=rate * usual_learning_rate(model),
+            epochs=gold_epochs(plan),
+            batch_size=_GOLD_BATCH_SIZE,
+            seed=plan.settings.seed,
+        )
+        for rate in rates
+    ]
+    return fine_tune(model, plan.gold.texts, plan.gold.targets, schedules, plan, team, description)
 
 
 def fine_tune(
-    model: Classifier,
+    model: Predictor,
     texts: Sequence[str],
     targets: np.ndarray,
     schedules: Sequence[Schedule],
@@ -45,32 +79,25 @@ def fine_tune(
     Without dev examples there is no choosing: the result is the end of the first schedule.
     """
     tokens = model.tokenize(texts)
-    if not plan.dev_texts:
-        fit(model, tokens, targets, schedules[0], team, description)
-        return Checks(tried=[], chosen=None)
+    if not plan.dev:
+        return fit(model, tokens, targets, schedules[0], team, description)
 
-    start = best_weights = _copy_weights(model)
-    tried: list[Check] = []
+    def judge() -> tuple[float, float]:
+        logits = model.logits(plan.dev.texts, team)
+        logits = logits + best_lean(logits, plan)
+        return plan.dev.score(logits).headline, plan.dev.loss(logits)
 
-    def best() -> Check:
-        return max(tried, key=lambda check: (check.accuracy, -check.loss))
-
-    def check(learning_rate: float, step: int) -> None:
-        nonlocal best_weights
-        logits = model.logits(plan.dev_texts, team)
-        accuracy = float(np.mean(logits.argmax(axis=1) == plan.dev_labels))
-        loss = mean_loss(logits, plan.dev_labels)
-        tried.append(Check(learning_rate=learning_rate, step=step, accuracy=accuracy, loss=loss))
-        if best() is tried[-1]:
-            best_weights = _copy_weights(model)
-
+    start = best = trained_weights(model)
+    checks = Checks()
     for number, schedule in enumerate(schedules, start=1):
-        model.load_state_dict(start)
+        model.load_state_dict(start, strict=False)
         title = f"{description} ({number}/{len(schedules)})" if len(schedules) > 1 else description
-        fit(model, tokens, targets, schedule, team, title, check=partial(check, schedule.learning_rate))
-    model.load_state_dict(best_weights)
-    return Checks(tried=tried, chosen=best())
-
-
-def _copy_weights(model: Classifier) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        latest = fit(model, tokens, targets, schedule, team, title, judge=judge)
+        checks = Checks(tried=checks.tried + latest.tried)
+        if checks.chosen == latest.chosen:
+            best = trained_weights(model)
+    model.load_state_dict(best, strict=False)
+    if model.head.bias is not None:
+        lean = best_lean(model.logits(plan.dev.texts, team), plan)
+        model.head.bias.data += torch.as_tensor(lean).to(model.head.bias)
+    return checks

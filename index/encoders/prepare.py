@@ -42,10 +42,15 @@ class EncoderName:
         return f"static:{self.model}" if self.static else self.model
 
 
+def usual_prompts(model: str) -> tuple[str, str]:
+    """What to put before a query and before a passage, where the model's own files do not say."""
+    return ("query: ", "passage: ") if _E5.fullmatch(Path(model).name.lower()) else ("", "")
+
+
 def prepare_model(model: str) -> tuple[Path, str]:
     """The encoder folder of a model or a file of word vectors, converted once for each revision, and that revision."""
     source, revision = _resolve(model)
-    prompts = ("query: ", "passage: ") if _E5.fullmatch(Path(model).name.lower()) else ("", "")
+    prompts = usual_prompts(model)
 
     def write(folder: Path) -> None:
         from sentbank.index.encoders.model2vec import convert_table

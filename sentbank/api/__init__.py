@@ -5,7 +5,7 @@ process, on loopback. With `out`, a result is streamed to that file and describe
 A mistake raises `SentbankError`. Each function imports its own stage, so that none pays for the others.
 """
 
-from sentbank.api.models import demo, predict, train
+from sentbank.api.models import demo, export_model, predict, train, tune_encoder
 from sentbank.api.queries import open_bank, retrieve, search
 from sentbank.api.sentences import compact, delete, export, ingest, verify
 from sentbank.api.serving import open_service, serve
@@ -18,6 +18,7 @@ __all__ = [
     "encode",
     "export",
     "export_index",
+    "export_model",
     "index",
     "info",
     "ingest",
@@ -29,5 +30,6 @@ __all__ = [
     "search",
     "serve",
     "train",
+    "tune_encoder",
     "verify",
 ]

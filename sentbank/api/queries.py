@@ -112,7 +112,7 @@ def retrieve(
     """
     from sentbank.retrieve.candidates import check_request, retrieve_candidates
     from sentbank.retrieve.query_files import held_out_files
-    from sentbank.train.tasks import read_examples
+    from sentbank.train.examples import read_examples
 
     check_request(k, mode)
     where = _filter(sources, languages, min_chars, max_chars, min_score)

@@ -25,6 +25,8 @@ for command in (
     serving.serve,
     models.train,
     models.predict,
+    models.export_model,
+    models.tune_encoder,
     vectors.encode,
     sentences.export,
     vectors.export_index,

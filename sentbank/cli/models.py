@@ -1,4 +1,4 @@
-"""The commands that train and use a student."""
+"""The commands that train, use and export models."""
 
 from typing import Annotated
 
@@ -10,13 +10,14 @@ from sentbank.cli.options import (
     Json,
     LabelColumn,
     MaybeParquet,
-    Mode,
     TextColumn,
     Train,
     Version,
     option,
     run,
 )
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A trained student: DIR/model.")]
 
 
 def demo(
@@ -34,14 +35,22 @@ def train(
     out: Annotated[str, option("The folder for the student, its metrics and its report.", metavar="DIR")],
     dev: Annotated[str | None, option("Examples to tune on.", metavar="FILE")] = None,
     test: Annotated[str | None, option("Examples to score on. They choose nothing.", metavar="FILE")] = None,
-    shots: Annotated[int | None, option("Use only this many labels of each class.", metavar="N")] = None,
+    shots: Annotated[int | None, option("Use this many labels a class, or tagged sentences.", metavar="N")] = None,
     seed: Annotated[int | None, option("Seeds the choice of labels and the training.", metavar="S")] = None,
-    teacher: Annotated[str | None, option("A Hugging Face model or folder.", metavar="MODEL")] = None,
+    seeds: Annotated[int | None, option("Repeat with this many seeds, and report the spread.", metavar="N")] = None,
+    teacher: Annotated[
+        str | None,
+        option("auto (the default), or any of MODEL, cloze:, probe:, nli:, finetune: and classifier:MODEL, by commas."),
+    ] = None,
+    teacher_seconds: Annotated[
+        float | None, option("What auto may spend on learning and on 10,000 labels.  [default: 300]", metavar="S")
+    ] = None,
     student: Annotated[str | None, option("A Hugging Face model or folder.", metavar="MODEL")] = None,
-    method: Annotated[str | None, option("self-training (the default).")] = None,
-    mode: Mode = None,
+    method: Annotated[str | None, option("self-training (the default), or masked-lm as a control.")] = None,
+    mode: Annotated[str | None, option("label-average, all-average, per-sentence, or random as a control.")] = None,
     candidates: Annotated[int | None, option("Sentences for the teacher to label.", metavar="N")] = None,
     keep: Annotated[float | None, option("The share of those that the student learns from.", metavar="SHARE")] = None,
+    labels: Annotated[str | None, option("soft (the default): the teacher's probabilities; or hard.")] = None,
     epochs: Annotated[int | None, option("The student's passes over its text.", metavar="N")] = None,
     learning_rate: Annotated[float | None, option("The student's peak learning rate.", metavar="RATE")] = None,
     batch_size: Annotated[int | None, option("The student's examples a step.", metavar="N")] = None,
@@ -60,7 +69,7 @@ def train(
 
 
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A trained student: DIR/model.")],
+    model: Model,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table with a text column, or one text on each line.")],
     text_column: TextColumn = None,
     out: MaybeParquet = None,
@@ -68,3 +77,27 @@ def predict(
 ) -> None:
     """Label texts with a trained student."""
     run("predict", locals())
+
+
+def export_model(
+    model: Model,
+    out: Annotated[str, option("Write the graph here.", metavar="FILE.onnx")],
+    as_json: Json = False,
+) -> None:
+    """Export a trained student to ONNX, and check that the two agree."""
+    run("export_model", locals())
+
+
+def tune_encoder(
+    pairs: Annotated[str, typer.Argument(metavar="PAIRS", help="A table of paraphrases: sentence1 and sentence2.")],
+    out: Annotated[str, option("A new folder for the tuned encoder.", metavar="DIR")],
+    encoder: Annotated[str | None, option("The model or folder to start from.  [default: all-MiniLM-L6-v2]")] = None,
+    sts: Annotated[str | None, option("Rated pairs to score on, before and after.", metavar="FILE")] = None,
+    loss: Annotated[str | None, option("margin (the default) or ranking.")] = None,
+    epochs: Annotated[int | None, option("Passes over the pairs.  [default: 1]", metavar="N")] = None,
+    learning_rate: Annotated[float | None, option("The peak rate.  [default: 2e-5]", metavar="RATE")] = None,
+    batch_size: Annotated[int | None, option("Pairs a step.  [default: 32]", metavar="N")] = None,
+    as_json: Json = False,
+) -> None:
+    """Tune a sentence encoder on paraphrase pairs with hard negatives."""
+    run("tune_encoder", locals())

@@ -5,6 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from sentbank.train.pipeline import in_this_process, self_train
+from sentbank.train.run_folder import RunFolder
 from sentbank.train.settings import TrainSettings
 
 # Not in alphabetical order, and one name needs escaping in HTML.
@@ -95,13 +97,18 @@ def one_thread():
 
 
 @pytest.fixture
-def without_ray(monkeypatch):
-    """Make the pipeline run its stages in this process."""
-    from sentbank.train import pipeline
-    from sentbank.train.team import Team
+def train(make_settings, find_candidates, tmp_path, monkeypatch):
+    """Runs in this process, into one folder, and returns the result and the kinds of stage that were computed."""
+    commit, computed = RunFolder.commit, []
 
-    def run_here(plan, run, connect):
-        run.claim()
-        pipeline._work(plan, run, Team())
+    def logged_commit(run, stage, *rest):
+        computed.append(stage.partition("-")[0])
+        commit(run, stage, *rest)
 
-    monkeypatch.setattr(pipeline, "_run_job", run_here)
+    monkeypatch.setattr(RunFolder, "commit", logged_commit)
+
+    def run(out=tmp_path / "out", find=find_candidates, **changes):
+        computed.clear()
+        return self_train(make_settings(**changes), out, find, in_this_process), list(computed)
+
+    return run

@@ -6,7 +6,7 @@ import pytest
 from sentbank import demo
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
-from sentbank.train.tasks import read_examples
+from sentbank.train.examples import read_examples
 
 
 def test_the_corpus_has_no_labels_and_the_splits_are_disjoint_and_fixed(tmp_path):

@@ -12,7 +12,9 @@ import pytest
 from sentbank.bank.errors import SentbankError
 from sentbank.cluster import connect
 from sentbank.train import pipeline
-from sentbank.train.pipeline import self_train
+from sentbank.train.pipeline import on_ray, self_train
+
+ON_RAY = partial(on_ray, connect)
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def job(ray_started):
 
 def test_one_worker_trains_a_student_and_reports_on_stderr_only(job, make_settings, find_candidates, tmp_path, capfd):
     on_interrupt = signal.getsignal(signal.SIGINT)
-    result = self_train(make_settings(), tmp_path, find_candidates, connect)
+    result = self_train(make_settings(), tmp_path, find_candidates, ON_RAY)
     assert result.student.accuracy > 0.9
     assert json.loads((tmp_path / "metrics.json").read_text())["student"]["accuracy"] == result.student.accuracy
     out, err = capfd.readouterr()
@@ -34,33 +36,35 @@ def test_one_worker_trains_a_student_and_reports_on_stderr_only(job, make_settin
     assert signal.getsignal(signal.SIGINT) == on_interrupt
 
 
-def test_two_workers_survive_a_kill_without_repeating_a_stage(
-    job, make_settings, find_candidates, tmp_path, monkeypatch
+def test_two_workers_survive_a_kill_without_repeating_a_stage_or_a_step(
+    job, make_settings, find_candidates, tmp_path, monkeypatch, capfd
 ):
     log, killed, work = tmp_path / "log", tmp_path / "killed", pipeline._work
 
-    def work_and_die_once(plan, run, team):
-        from sentbank.train.self_training import _SelfTraining
+    def work_and_die_once(plans, run, team):
+        from sentbank.train.checkpoints import Checkpoints
 
-        commit, train_student = run.commit, _SelfTraining._train_student
+        commit, save = run.commit, Checkpoints.save
 
         def logged_commit(stage, *rest):
             with log.open("a") as file:
                 print(stage.partition("-")[0], file=file)
             commit(stage, *rest)
 
-        def dying(self, folder):
-            if team.rank == 1 and not killed.exists():
+        def save_and_die(self, groups, notes):
+            save(self, groups, notes)
+            if notes["steps"] == 7:
                 killed.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            train_student(self, folder)
 
-        run.commit, _SelfTraining._train_student = logged_commit, dying
-        work(plan, run, team)
+        run.commit, Checkpoints.save = logged_commit, save_and_die
+        Checkpoints.is_due = property(lambda self: "student-" in self._path and not killed.exists())
+        work(plans, run, team)
 
     monkeypatch.setattr(pipeline, "_work", work_and_die_once)
-    result = self_train(make_settings(workers=2), tmp_path / "out", find_candidates, connect)
-    assert killed.exists()
+    result = self_train(make_settings(workers=2), tmp_path / "out", find_candidates, ON_RAY)
+    assert "Resuming at step 7 of" in capfd.readouterr().err
+    assert not list(tmp_path.glob("out/stages/*/checkpoints"))
     assert log.read_text().split() == ["baseline", "teacher", "labelling", "student"]
     assert result.student.accuracy > 0.9
     assert pq.read_table(tmp_path / "out/pseudo_labels.parquet").num_rows == result.counts.kept > 100
@@ -71,12 +75,14 @@ def test_two_workers_compute_what_one_does_and_listen_on_loopback_only(job, tmp_
         import psutil  # Ray brings its own.
         import torch
 
+        from sentbank.train.batches import Ragged
         from sentbank.train.loop import Schedule, fit, infer
         from sentbank.train.team import Team
 
         class Vectors:
             values = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
             lengths = np.array([700, 600, 500, 3, 2, 1, 900])
+            outputs = Ragged(np.ones(7, int))
 
             def batch(self, rows):
                 return {"input": self.values[rows]}
@@ -126,5 +132,5 @@ def test_workers_fit_the_nodes(job, nodes, asked, workers, each):
 
 def test_more_workers_than_could_ever_start_is_an_error_not_a_hang(job, make_settings, find_candidates, tmp_path):
     with pytest.raises(SentbankError, match="Lower --workers"):
-        self_train(make_settings(workers=100_000), tmp_path / "out", find_candidates, connect)
+        self_train(make_settings(workers=100_000), tmp_path / "out", find_candidates, ON_RAY)
     assert not (tmp_path / "out").exists()

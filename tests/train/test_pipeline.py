@@ -9,11 +9,11 @@ import pytest
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
+from sentbank.train.examples import read_examples
 from sentbank.train.pipeline import self_train
 from sentbank.train.predict import predict
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
-from sentbank.train.tasks import read_examples
 from tests.s3_server import s3_server
 
 ALL_STAGES = ["baseline", "teacher", "labelling", "student"]
@@ -21,24 +21,6 @@ ALL_STAGES = ["baseline", "teacher", "labelling", "student"]
 
 def never(*arguments):
     raise AssertionError("This should not have been needed.")
-
-
-@pytest.fixture
-def train(without_ray, make_settings, find_candidates, tmp_path, monkeypatch):
-    """Runs into one folder, and returns the result and the kinds of stage that had to be computed."""
-    commit, computed = RunFolder.commit, []
-
-    def logged_commit(run, stage, *rest):
-        computed.append(stage.partition("-")[0])
-        commit(run, stage, *rest)
-
-    monkeypatch.setattr(RunFolder, "commit", logged_commit)
-
-    def run(out=tmp_path / "out", find=find_candidates, **changes):
-        computed.clear()
-        return self_train(make_settings(**changes), out, find, never), list(computed)
-
-    return run
 
 
 def test_the_outputs_agree_with_each_other(train, tmp_path, sentences):
@@ -74,12 +56,14 @@ def test_the_outputs_agree_with_each_other(train, tmp_path, sentences):
 def test_a_rerun_computes_only_what_a_change_reaches(train, find_candidates, tmp_path, tiny_bert):
     first, computed = train()
     assert computed == ALL_STAGES
-    assert train() == (first, [])
+    again, computed = train()
+    assert (again.runs, computed) == (first.runs, [])
+    assert train(labels="hard")[1] == ["student"]
     assert train(keep=0.3)[1] == ["student"]
     assert train(find=lambda *query: find_candidates(*query)[:200])[1] == ["labelling", "student"]
     alike, computed = train(teacher=tiny_bert)
     assert computed == ["teacher", "labelling", "student"]
-    assert alike.teacher == alike.baseline
+    assert alike.runs[0].teachers == {"baseline": 1}
     assert train(seed=1)[1] == ALL_STAGES
     assert len(list((tmp_path / "out/stages").glob("*/receipt.json"))) == len(ALL_STAGES)
 
@@ -128,6 +112,47 @@ def test_the_report_says_where_scores_come_from(train, tmp_path, missing, split,
     assert words in (tmp_path / "out/report.html").read_text()
 
 
+def test_seeds_give_means_and_spread_and_the_first_ones_model(train, tmp_path):
+    first, _ = train(shots=2)
+    weights = (tmp_path / "out/model/model.safetensors").read_bytes()
+    result, computed = train(shots=2, seeds=3)
+    assert computed == 2 * ALL_STAGES
+    assert ([run.seed for run in result.runs], result.runs[0]) == ([0, 1, 2], first.runs[0])
+    scores = [run.baseline.accuracy for run in result.runs]
+    assert result.baseline.accuracy == pytest.approx(np.mean(scores))
+    assert result.spread.baseline.accuracy == pytest.approx(np.std(scores, ddof=1))
+    assert (tmp_path / "out/model/model.safetensors").read_bytes() == weights
+    assert "over 3 seeds" in str(result) and "over 3 seeds" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_student_that_loses_on_dev_gives_way_to_the_baseline(train, tmp_path):
+    result, _ = train(learning_rate=1e-9)
+    assert result.delivered == "baseline"
+    assert result.student.accuracy < 0.7 < result.baseline.accuracy
+    test = read_examples(result.settings.test)
+    predicted = predict(tmp_path / "out/model", test.texts)["label"]
+    assert np.mean(np.array(predicted) == test.labels) == pytest.approx(result.baseline.accuracy)
+    assert "The baseline is in" in str(result) and "holds the baseline" in (tmp_path / "out/report.html").read_text()
+
+
+def test_masked_lm_changes_the_encoder_and_needs_no_teacher(train, tmp_path):
+    result, computed = train(method="masked-lm", epochs=1)
+    assert (computed, result.teacher, result.counts.kept) == (["baseline", "student"], None, 0)
+    assert result.student.accuracy > 0.9
+    models = [max(stage.glob("*.safetensors")).name for stage in tmp_path.glob("out/stages/*-*")]
+    assert len(set(models)) == 2
+    assert "unlabelled" in (tmp_path / "out/report.html").read_text()
+
+
+def test_metrics_from_before_seeds_and_fall_back_still_load():
+    scores = {"accuracy": 0.5, "macro_f1": 0.4}
+    counts = {"gold": 4, "dev": 2, "scored": 2, "candidates": 9, "kept": 5}
+    settings = {"train": "a.csv", "teacher": "FacebookAI/roberta-base", "mode": "label-average", "keep": 0.6}
+    stored = dict.fromkeys(("baseline", "teacher", "student"), scores) | {"counts": counts, "settings": settings}
+    result = TrainResult(**stored, split="test", classes=["a", "b"], seconds={"student": 1.0}, out="run")
+    assert "The student is in run/model" in str(result)
+
+
 def test_a_run_lives_on_s3(train):
     with s3_server() as bucket:
         out = f"{bucket}/run"
@@ -151,6 +176,9 @@ def test_a_bank_of_one_sentence_still_gives_a_student(train, find_candidates):
         ({"label_column": "verdict"}, "--label-column"),
         ({"student": "not a model name"}, "Cannot load the model not a model name"),
         ({"teacher": "."}, "--teacher . holds no config.json"),
+        ({"teacher": "close:bert"}, "cannot use 'close:bert'"),
+        ({"teacher": "baseline,,nli"}, "cannot use ''"),
+        ({"teacher": "classifier"}, "cannot use 'classifier'"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(make_settings, tmp_path, changes, message):

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from sentbank.bank.errors import SentbankError
+from sentbank.train.examples import Examples, read_examples
 from sentbank.train.settings import TrainSettings
-from sentbank.train.tasks import Examples, load_task, read_examples
+from sentbank.train.tasks import load_task
 
 
 @pytest.fixture

@@ -1,63 +1,130 @@
 import numpy as np
 import pytest
+import torch
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from sentbank.train.cloze import ClozeClassifier
-from sentbank.train.events import Progress, show
-from sentbank.train.loop import Schedule, fit
+from sentbank.bank.errors import SentbankError
 from sentbank.train.pretrained import find_model
-from sentbank.train.teachers import fit_weights
+from sentbank.train.teachers import choice
+from sentbank.train.teachers.library import Remembering
+from sentbank.train.teachers.names import find_members
+from sentbank.train.teachers.readers import Cloze, Entailment
+from sentbank.train.teachers.voices import Mix, fit_probes
 from sentbank.train.team import Team
 
 
+@pytest.fixture(scope="module")
+def tiny_nli(tiny_bert, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny-nli")
+    torch.manual_seed(0)
+    names = dict(enumerate(["contradiction", "ENTAILMENT", "neutral"]))
+    AutoModelForSequenceClassification.from_pretrained(tiny_bert, id2label=names).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(tiny_bert).save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture
-def make_cloze(tiny_bert):
-    return lambda class_count: ClozeClassifier(find_model(tiny_bert, "--teacher"), class_count, max_tokens=32)
+def in_float32(monkeypatch):
+    monkeypatch.setattr(Team, "half_precision", lambda self: None)
 
 
-def test_the_prompt_survives_long_texts_and_texts_with_their_own_mask(make_cloze):
-    cloze = make_cloze(2)
+def test_the_prompt_survives_long_texts_and_texts_with_their_own_mask(tiny_bert):
+    cloze = Cloze(find_model(tiny_bert, "--teacher"), ["0", "1"], max_tokens=32)
     tokens = cloze.tokenize(["cat", "the [MASK] dog", "rain " * 500])
-    ids = tokens.batch(np.arange(3))["input_ids"]
+    batch = tokens.batch(np.arange(3))
     assert tokens.lengths.max() == 32
-    for row, length in zip(ids, tokens.lengths, strict=True):
-        assert cloze.tokenizer.convert_ids_to_tokens(row[length - 5 : length]) == ["it", "was", "[MASK]", ".", "[SEP]"]
-        assert row[length - cloze._blank_from_end] == cloze.tokenizer.mask_token_id
+    for at in batch["at"]:
+        around = batch["input_ids"].flatten()[at - 2 : at + 3]
+        assert cloze.tokenizer.convert_ids_to_tokens(around) == ["it", "was", "[MASK]", ".", "[SEP]"]
+    assert cloze.logits(["cat"], Team()).shape == (1, sum(cloze.widths))  # Numbers name nothing.
 
 
-@pytest.mark.parametrize("class_count", [2, 3])
-def test_a_cloze_classifier_learns_and_is_restored_from_its_changes(make_cloze, sentences, tmp_path, class_count):
-    texts = [text for row, (text, _) in enumerate(sentences(90, seed=0)) if row % 3 < class_count]
-    labels = np.arange(len(texts)) % class_count
-    cloze, restored = make_cloze(class_count), make_cloze(class_count)
-    cloze.fit_head(texts, labels, Team(), "")
-    before = cloze.logits(texts, Team())
-    assert np.mean(before.argmax(axis=1) == labels) > 0.95
-
-    schedule = Schedule(learning_rate=1e-4, epochs=1, batch_size=16, seed=0)
-    fit(cloze, cloze.tokenize(texts), np.eye(class_count, dtype=np.float32)[labels], schedule, Team())
-    cloze.save_changes(tmp_path / "changes")
-    restored.load_changes(tmp_path / "changes")
-    assert not np.array_equal(cloze.logits(texts, Team()), before)
-    np.testing.assert_array_equal(restored.logits(texts, Team()), cloze.logits(texts, Team()))
+def test_the_cloze_voice_is_the_models_own_logit_for_each_name(tiny_bert, in_float32):
+    cloze = Cloze(find_model(tiny_bert, "--teacher"), ["Dog", "rain"], max_tokens=32)
+    tokenizer = cloze.tokenizer
+    logits = AutoModelForMaskedLM.from_pretrained(tiny_bert)(**tokenizer("cat It was [MASK].", return_tensors="pt"))[0]
+    wanted = logits[0, -3, tokenizer.convert_tokens_to_ids(["dog", "rain"])].detach()
+    np.testing.assert_allclose(cloze.logits(["a longer text", "cat"], Team())[1, -2:], wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize(("good", "useless"), [("cloze", "baseline"), ("baseline", "cloze")])
-def test_the_blend_leans_on_the_member_that_is_right(good, useless):
+def test_the_nli_voice_is_the_entailment_of_each_name(tiny_nli, in_float32):
+    reader = Entailment(find_model(tiny_nli, "--teacher"), ["dog", "very_good"], max_tokens=64)
+    pair = reader.tokenizer("the cat", "This example is very good.", return_tensors="pt")
+    wanted = AutoModelForSequenceClassification.from_pretrained(tiny_nli)(**pair).logits.log_softmax(1)[0, 1].item()
+    assert reader.logits(["rain", "the cat"], Team())[1, 1] == pytest.approx(wanted, abs=1e-6)
+
+
+def test_a_remembering_reader_reads_a_text_once(tiny_bert, monkeypatch):
+    reader = Cloze(find_model(tiny_bert, "--teacher"), ["a", "b"], max_tokens=32)
+    asked, logits = [], reader.logits
+    monkeypatch.setattr(reader, "logits", lambda texts, *rest: asked.append(texts) or logits(texts, *rest))
+    source = Remembering(reader, room=1 << 20)
+    first, second = source.read(["cat", "dog", "cat"], Team(), None), source.read(["sun", "dog"], Team(), None)
+    assert asked == [["cat", "dog"], ["sun"]]
+    np.testing.assert_array_equal([first[0], first[1]], [first[2], second[1]])
+
+
+def test_a_probes_voice_for_its_own_example_does_not_know_the_label():
     rng = np.random.default_rng(0)
-    labels = rng.integers(0, 3, 200)
-    logits = {good: 2 * np.eye(3)[labels] + rng.normal(size=(200, 3)), useless: 3 * rng.normal(size=(200, 3))}
-    weights = fit_weights(logits, labels.tolist())
-    assert weights[good] > 10 * weights[useless] > 0
+    labels = np.arange(60) % 3
+    rows = rng.normal(size=(60, 400))
+    rows[:, :200] += 0.5 * rng.normal(size=(3, 200))[labels]
+    probes, left_out = fit_probes(rows, [200, 200], np.eye(3)[labels])
+    assert np.all(np.mean(probes(rows).argmax(axis=2) == labels[:, None], axis=0) > 0.95)
+    informed, noise = np.mean(left_out.argmax(axis=2) == labels[:, None], axis=0)
+    assert informed > 0.95 and noise < 0.5
 
 
-def test_progress_becomes_a_bar_with_rate_and_time_left(monkeypatch, capsys):
-    from tqdm import tqdm
+@pytest.mark.parametrize("good", [0, 1])
+def test_calibration_leans_on_the_voice_that_is_right_and_learns_the_class_ratio(good):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 400, p=[0.7, 0.2, 0.1])
+    voices = 3 * rng.normal(size=(400, 2, 3))
+    voices[:, good] = 2 * np.eye(3)[labels] + rng.normal(size=(400, 3))
+    mix = Mix(np.full(2, 0.5), np.zeros(3)).calibrated(voices, labels.tolist())
+    assert mix.weights[good] > 10 * mix.weights[1 - good] >= 0
+    assert mix.bias[0] > mix.bias[1] > mix.bias[2]
 
-    monkeypatch.setattr("sentbank.train.events.progress_bar", lambda title, total, unit: tqdm(desc=title, total=total))
-    events = ["A notice"]
-    progress = Progress(events.append, "Labelling", 10)
-    for _ in range(5):
-        progress.advance(2)
-    show(events)
-    err = capsys.readouterr().err
-    assert "A notice" in err and "Labelling: 100%" in err and "10/10" in err
+
+@pytest.mark.parametrize("kind", ["cloze", "probe", "finetune"])
+def test_each_kind_of_teacher_teaches_without_dev_examples(train, tiny_teacher, kind):
+    result, _ = train(teacher=f"{kind}:{tiny_teacher}", dev=None, epochs=1)
+    assert result.runs[0].teachers == {f"{kind}:{tiny_teacher}": 1}
+    assert result.teacher.accuracy > (0.6 if kind == "finetune" else 0.9)
+
+
+def test_an_ensemble_drops_a_useless_member(train, tiny_teacher, tiny_nli):
+    result, _ = train(teacher=f"probe:{tiny_teacher}, {tiny_nli}", epochs=1)
+    assert result.runs[0].teachers.get(f"nli:{tiny_nli}", 0) < 0.2
+    assert result.teacher.accuracy > 0.9
+
+
+@pytest.mark.parametrize("rename", [str.upper, lambda name: str(len(name) % 5)], ids=["case", "other names"])
+def test_the_users_classifier_teaches_whatever_its_labels_are_called(train, tmp_path, rename):
+    first, _ = train(out=tmp_path / "first")
+    model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "first/model")
+    # Another order too, so that matching by position would be wrong.
+    for weight in model.classifier.parameters():
+        weight.data = weight.data.flip(0)
+    model.config.id2label = dict(enumerate(map(rename, reversed(first.classes))))
+    model.save_pretrained(tmp_path / "first/model")
+    result, _ = train(teacher=tmp_path / "first/model", dev=None, epochs=1)
+    assert list(result.runs[0].teachers) == [f"classifier:{tmp_path}/first/model"]
+    assert result.teacher.accuracy > 0.9
+
+
+def test_auto_takes_what_the_budget_allows_and_at_least_one(train, tiny_bert, tiny_teacher, monkeypatch):
+    offers = [choice.Offer("probe", tiny_teacher, 1e8), choice.Offer("cloze", tiny_bert, 1e9)]
+    monkeypatch.setattr(choice, "OFFERS", dict.fromkeys(choice.OFFERS, offers))
+    for seconds, kinds in ((0.001, ["probe"]), (1e6, ["probe", "cloze"])):
+        result, _ = train(teacher="auto", teacher_seconds=seconds, dev=None, epochs=1)
+        assert [name.partition(":")[0] for name in result.runs[0].teachers] == kinds
+
+
+@pytest.mark.parametrize(
+    ("kind", "tagging", "message"),
+    [("nli", False, "no label called entailment"), ("classifier", False, "finetune:"), ("cloze", True, "not words")],
+)
+def test_a_model_that_cannot_play_its_part_is_refused(tiny_bert, kind, tagging, message):
+    with pytest.raises(SentbankError, match=message):
+        find_members(f"{kind}:{tiny_bert}", find_model(tiny_bert, "--student"), tagging)

@@ -1,0 +1,14 @@
+"""The values of `--method`: each makes the student."""
+
+from collections.abc import Callable
+
+from sentbank.train.methods.lesson import Lesson
+from sentbank.train.methods.masked_lm import masked_lm
+from sentbank.train.methods.self_training import self_training
+from sentbank.train.models import Predictor
+from sentbank.train.results import Checks
+
+METHODS: dict[str, Callable[[Lesson], tuple[Predictor, Checks]]] = {
+    "self-training": self_training,
+    "masked-lm": masked_lm,
+}

@@ -1,0 +1,31 @@
+"""What a method is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sentbank.train.loop import Schedule
+from sentbank.train.models import Predictor, TextModel
+from sentbank.train.plan import Plan
+from sentbank.train.run_folder import RunFolder
+from sentbank.train.team import Team
+from sentbank.train.tuning import usual_epochs, usual_learning_rate
+
+
+@dataclass(frozen=True)
+class Lesson:
+    plan: Plan
+    run: RunFolder
+    team: Team
+    folder: Path  # For findings, which are stored with the stage.
+    open_baseline: Callable[[], Predictor]
+
+    def schedule(self, model: TextModel, examples: int) -> Schedule:
+        """The student's, as the user set it or as suits this much text."""
+        settings = self.plan.settings
+        return Schedule(
+            learning_rate=settings.learning_rate or usual_learning_rate(model),
+            epochs=settings.epochs or usual_epochs(examples, at_thousand=4),
+            batch_size=settings.batch_size,
+            seed=settings.seed,
+        )

@@ -1,0 +1,129 @@
+"""The teacher: its members' voices, weighted by how well they foretell labels that they have not learnt from."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sentbank.train.batches import Ragged
+from sentbank.train.models import Predictor, open_predictor
+from sentbank.train.plan import Plan
+from sentbank.train.results import LOGITS, TEACHER
+from sentbank.train.scoring import answer_counts
+from sentbank.train.teachers.choice import choose_members
+from sentbank.train.teachers.library import Library, Remembering
+from sentbank.train.teachers.names import Member
+from sentbank.train.teachers.readers import Trained
+from sentbank.train.teachers.voices import Mix, Probes, fit_probes
+from sentbank.train.team import Team
+from sentbank.train.tuning import best_lean, fresh_model, tune_on_gold
+
+_MAX_PROBED_ANSWERS = 20_000
+# A member with a smaller share of the weights is not worth its time.
+_MIN_SHARE = 0.05
+_MIX = "mix.npz"
+
+
+@dataclass(frozen=True)
+class _Speaker:
+    member: Member
+    source: Remembering
+    probes: Probes | None  # A model that was trained for the task's classes speaks for itself.
+
+    def voices(self, texts: Sequence[str], team: Team, description: str | None = None) -> np.ndarray:
+        """Members of the team share the texts. A text always goes to the same one, who may remember it."""
+        owners = np.array([zlib.crc32(text.encode()) % team.size for text in texts])
+        mine = [text for text, owner in zip(texts, owners, strict=True) if owner == team.rank]
+        voices = None
+        if mine:
+            rows = self.source.read(mine, team.alone(), description and f"{description} ({self.member})")
+            voices = self.probes(rows) if self.probes else rows[:, None]
+        places = Ragged(answer_counts(texts, self.source.reader.tagging))[np.argsort(owners, kind="stable")]
+        return np.concatenate([share for share in team.gather(voices) if share is not None])[np.argsort(places)]
+
+
+@dataclass(frozen=True)
+class Teacher:
+    speakers: list[_Speaker]
+    mix: Mix
+
+    def logits(self, texts: Sequence[str], team: Team, description: str | None = None) -> np.ndarray:
+        """(answers, classes), the same on every member of the team."""
+        return self.mix(np.hstack([speaker.voices(texts, team, description) for speaker in self.speakers]))
+
+
+def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team, folder: Path) -> None:
+    """Write to `folder` what `open_teacher` needs, and the teacher's logits for the scored texts."""
+    members = plan.teachers or choose_members(plan, baseline.tokenize(plan.gold.texts).lengths, team)
+    order = np.random.default_rng(plan.settings.seed).permutation(len(plan.gold))
+    places = Ragged(answer_counts(plan.gold.texts, plan.tagging))
+    probed = order[: max(1, np.searchsorted(np.cumsum(places.counts[order]), _MAX_PROBED_ANSWERS, side="right"))]
+    texts, labels = [plan.gold.texts[row] for row in probed], np.array(plan.gold.labels)[places[probed]]
+
+    speakers: list[_Speaker] = []
+    gold_voices = {}
+    for member in members:
+        if member.model and member.kind == "finetune":
+            model = fresh_model(member.model, plan)
+            tune_on_gold(model, [1.0], plan, team, f"Fine-tuning the teacher ({member.model.name})")
+            model.save(folder / str(len(speakers)))
+        source, probes = _source(member, folder / str(len(speakers)), plan, baseline, library, team), None
+        if source.reader.widths or not isinstance(source.reader, Trained):
+            rows = source.reader.logits(texts, team, f"Fitting {member}")
+            probes, gold_voices[member] = fit_probes(rows, source.reader.widths, np.eye(len(plan.classes))[labels])
+        speakers.append(_Speaker(member, source, probes))
+
+    owners = np.repeat(np.arange(len(members)), [len(s.probes.loudness) if s.probes else 1 for s in speakers])
+    mix = _mix_from_gold(np.array([members[owner] in gold_voices for owner in owners]), gold_voices, labels, plan)
+    heard = np.ones(len(owners), bool)
+    if plan.dev:
+        voices = np.hstack([speaker.voices(plan.dev.texts, team, "Calibrating") for speaker in speakers])
+        weights = np.bincount(owners, mix.calibrated(voices, plan.dev.labels).weights)
+        heard = (weights >= min(_MIN_SHARE * weights.sum(), weights.max()))[owners]
+        mix = Mix(mix.weights[heard], mix.bias).calibrated(voices[:, heard], plan.dev.labels)
+        if plan.tagging:
+            mix = Mix(mix.weights, mix.bias + best_lean(mix(voices[:, heard]), plan))
+    shares = np.bincount(owners[heard], mix.weights + 1e-9)
+    kept = {number: speakers[number] for number in np.unique(owners[heard]).tolist()}
+
+    about = [
+        {"number": number, "member": speaker.member.model_dump(), "share": shares[number] / shares.sum()}
+        for number, speaker in kept.items()
+    ]
+    (folder / TEACHER).write_text(json.dumps(about))
+    np.savez(folder / _MIX, **asdict(mix))
+    for number, speaker in kept.items():
+        if speaker.probes:
+            np.savez(folder / f"{number}.npz", **asdict(speaker.probes))
+    np.save(folder / LOGITS, Teacher(list(kept.values()), mix).logits(plan.scored_texts, team, "Scoring the teacher"))
+
+
+def open_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team, folder: Path) -> Teacher:
+    speakers = []
+    for about in json.loads((folder / TEACHER).read_text()):
+        member, place = Member(**about["member"]), folder / str(about["number"])
+        probes = Probes(**np.load(file)) if (file := place.with_suffix(".npz")).exists() else None
+        speakers.append(_Speaker(member, _source(member, place, plan, baseline, library, team), probes))
+    return Teacher(speakers, Mix(**np.load(folder / _MIX)))
+
+
+def _source(member: Member, place: Path, plan: Plan, baseline: Predictor, library: Library, team: Team) -> Remembering:
+    if member.kind in ("baseline", "finetune"):
+        return Remembering(Trained(baseline if member.kind == "baseline" else open_predictor(place), plan.classes))
+    return library.reader(member, plan, team)
+
+
+def _mix_from_gold(is_probed: np.ndarray, voices: dict[Member, np.ndarray], labels: np.ndarray, plan: Plan) -> Mix:
+    """Where calibration on dev starts. Gold labels can judge only the voices that have not learnt them."""
+    trained = int(np.sum(~is_probed))
+    weights, bias = np.full(len(is_probed), 1 / max(1, trained + bool(voices))), np.zeros(len(plan.classes))
+    if voices:
+        even = Mix(np.full(is_probed.sum(), 1 / is_probed.sum()), bias)
+        fitted = even.calibrated(np.hstack(list(voices.values())), labels.tolist())
+        weights[is_probed], bias = fitted.weights, fitted.bias
+        if plan.dev:
+            weights[~is_probed] = 0
+    return Mix(weights, bias)
