@@ -128,5 +128,11 @@ def fill_blanks(network: Any, at: Tensor, **inputs: Any) -> Any:
         return network(**inputs)
 
 
+def switch_off_dropout(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0.0
+
+
 def _first_token(layer: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(state[:, :1] for state in states)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -96,8 +97,10 @@ def in_this_process(work: Work, workers: int | None, begin: Callable[[], None]) 
 
 def _candidates(task: Task, settings: TrainSettings, find_candidates: FindCandidates) -> pa.Table:
     unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
-    mode = settings.mode or ("per-sentence" if task.gold.tagging else "label-average")
-    found = find_candidates(task.gold.texts, task.gold.groups, settings.candidates, mode, unseen)
+    queries = task.gold
+    if settings.mode == "per-sentence":  # Further queries would get no turn.
+        queries = queries.take(np.random.default_rng(0).permutation(len(queries))[: settings.candidates])
+    found = find_candidates(queries.texts, queries.groups, settings.candidates, settings.mode, unseen)
     if len(found) == 0:
         raise SentbankError("The bank has no sentences besides the dev and test examples. Ingest more text.")
     if task.gold.tagging:

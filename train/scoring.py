@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sentbank.train.batches import Ragged
 from sentbank.train.results import Scores
 from sentbank.train.tags import entities
 
@@ -26,6 +27,11 @@ class Answers:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @property
+    def places(self) -> Ragged:
+        """Each text's rows among the labels."""
+        return Ragged(answer_counts(self.texts, self.tagging))
 
     @property
     def counts(self) -> np.ndarray:
@@ -54,6 +60,6 @@ class Answers:
         names = [self.classes[label] for label in labels]
         if not self.tagging:
             return {(name, row) for row, name in enumerate(names)}
-        ends = np.cumsum(answer_counts(self.texts, tagging=True)).tolist()
+        ends = np.cumsum(self.places.counts).tolist()
         sentences = zip([0, *ends], ends, strict=False)
         return {(*entity, start) for start, end in sentences for entity in entities(names[start:end])}

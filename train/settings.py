@@ -28,12 +28,12 @@ class TrainSettings(Record):
 
     method: Literal["self-training", "masked-lm"] = "self-training"
     teacher: Location = "auto"
-    teacher_seconds: Annotated[float, Field(gt=0)] = 300  # For `auto` to learn, and to label 10,000 sentences.
+    teacher_seconds: Annotated[float, Field(gt=0)] = 120  # For `auto` to learn, and to label 10,000 sentences.
     student: Location = "sentence-transformers/all-MiniLM-L6-v2"
 
-    mode: Literal["label-average", "all-average", "per-sentence", "random"] | None = None
-    candidates: Count = 4000  # Sentences that the teacher labels.
-    keep: Annotated[float, Field(gt=0, le=1)] = 0.6  # The share of those that the student learns from.
+    mode: Literal["label-average", "all-average", "per-sentence", "random"] = "per-sentence"
+    candidates: Count = 6000  # Sentences that the teacher labels.
+    keep: Annotated[float, Field(gt=0, le=1)] = 1.0  # The share of those that the student learns from.
     labels: Literal["soft", "hard"] = "soft"
 
     # These three are the student's. By default, epochs follow the amount of text, and the rate the model's width.

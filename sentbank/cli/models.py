@@ -43,11 +43,11 @@ def train(
         option("auto (the default), or any of MODEL, cloze:, probe:, nli:, finetune: and classifier:MODEL, by commas."),
     ] = None,
     teacher_seconds: Annotated[
-        float | None, option("What auto may spend on learning and on 10,000 labels.  [default: 300]", metavar="S")
+        float | None, option("What auto may spend on learning and on 10,000 labels.  [default: 120]", metavar="S")
     ] = None,
     student: Annotated[str | None, option("A Hugging Face model or folder.", metavar="MODEL")] = None,
     method: Annotated[str | None, option("self-training (the default), or masked-lm as a control.")] = None,
-    mode: Annotated[str | None, option("label-average, all-average, per-sentence, or random as a control.")] = None,
+    mode: Annotated[str | None, option("per-sentence (the default), label-average, all-average or random.")] = None,
     candidates: Annotated[int | None, option("Sentences for the teacher to label.", metavar="N")] = None,
     keep: Annotated[float | None, option("The share of those that the student learns from.", metavar="SHARE")] = None,
     labels: Annotated[str | None, option("soft (the default): the teacher's probabilities; or hard.")] = None,

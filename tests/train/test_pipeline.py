@@ -61,7 +61,7 @@ def test_a_rerun_computes_only_what_a_change_reaches(train, find_candidates, tmp
     assert train(labels="hard")[1] == ["student"]
     assert train(keep=0.3)[1] == ["student"]
     assert train(find=lambda *query: find_candidates(*query)[:200])[1] == ["labelling", "student"]
-    alike, computed = train(teacher=tiny_bert)
+    alike, computed = train(teacher="baseline")
     assert computed == ["teacher", "labelling", "student"]
     assert alike.runs[0].teachers == {"baseline": 1}
     assert train(seed=1)[1] == ALL_STAGES

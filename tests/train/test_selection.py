@@ -26,9 +26,9 @@ def test_the_surest_of_each_class_are_kept_in_the_gold_ratio(gold_counts, count,
         assert confidence[kept & predicted].min(initial=1) >= confidence[~kept & predicted].max(initial=0)
 
 
-@pytest.mark.parametrize(("kept", "repeats"), [([600, 300], [3, 3]), ([600, 0], [3, 33]), ([0, 0], [1, 1])])
+@pytest.mark.parametrize(("kept", "repeats"), [([600, 300], [3, 3]), ([600, 0], [2, 7]), ([0, 0], [1, 1])])
 def test_gold_examples_make_up_for_a_class_that_the_bank_lacks(kept, repeats):
-    assert gold_repeats(np.array([20, 10]), np.array(kept)).tolist() == repeats
+    assert gold_repeats(np.array([20, 10]), np.array(kept), np.array([2, 1])).tolist() == repeats
 
 
 @quick

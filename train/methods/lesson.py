@@ -25,7 +25,7 @@ class Lesson:
         settings = self.plan.settings
         return Schedule(
             learning_rate=settings.learning_rate or usual_learning_rate(model),
-            epochs=settings.epochs or usual_epochs(examples, at_thousand=4),
+            epochs=settings.epochs or usual_epochs(examples, at_thousand=3),
             batch_size=settings.batch_size,
             seed=settings.seed,
         )

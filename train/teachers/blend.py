@@ -59,7 +59,7 @@ def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team,
     """Write to `folder` what `open_teacher` needs, and the teacher's logits for the scored texts."""
     members = plan.teachers or choose_members(plan, baseline.tokenize(plan.gold.texts).lengths, team)
     order = np.random.default_rng(plan.settings.seed).permutation(len(plan.gold))
-    places = Ragged(answer_counts(plan.gold.texts, plan.tagging))
+    places = plan.gold.places
     probed = order[: max(1, np.searchsorted(np.cumsum(places.counts[order]), _MAX_PROBED_ANSWERS, side="right"))]
     texts, labels = [plan.gold.texts[row] for row in probed], np.array(plan.gold.labels)[places[probed]]
 

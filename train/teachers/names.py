@@ -69,7 +69,7 @@ def entailment_output(model: Pretrained) -> int | None:
 
 def _usual_kinds(model: Pretrained, student: Pretrained, tagging: bool) -> list[Kind]:
     if model == student:
-        return ["baseline"]
+        return ["probe", "baseline"]
     if _is_trained(model, tagging):
         return ["classifier" if tagging or entailment_output(model) is None else "nli"]
     return ["finetune"] if tagging else ["cloze" if _has_mask(model) else "probe", "baseline"]
