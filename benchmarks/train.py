@@ -26,9 +26,9 @@ ONE_THREAD = {"teacher_seconds": 2 * DEFAULTS.teacher_seconds}
 VARIANTS = {
     "default": {},
     "default, random text": {"mode": "random"},
-    "alike": {"teacher": DEFAULTS.student},
-    "alike, random text": {"teacher": DEFAULTS.student, "mode": "random"},
-    "paper": {"teacher": "baseline", "labels": "hard", "candidates": 4000, "keep": 0.5},
+    "alike": {"teacher": DEFAULTS.student, "candidates": 3000},
+    "alike, random text": {"teacher": DEFAULTS.student, "candidates": 3000, "mode": "random"},
+    "paper": {"teacher": "baseline", "labels": "hard", "candidates": 3000, "keep": 0.5},
 }
 WITH_CONTROLS = ("sst2", "trec")
 

@@ -3,6 +3,7 @@
 import csv
 import fcntl
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def recorded(name: str) -> dict[str, object]:
 
 def record(name: str, run: str, result: dict[str, object]) -> None:
     """Add one run to a file of results, which other processes may be adding to."""
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        save(name, {"runs": dict(sorted((recorded(name) | {run: result}).items()))}, quiet=True)
+    folder = os.open(RESULTS, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    save(name, {"runs": dict(sorted((recorded(name) | {run: result}).items()))}, quiet=True)
+    os.close(folder)
     print(name, run, result, flush=True)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from sentbank.index.encoders.prepare import usual_prompts
 from sentbank.train.batches import Ragged
-from sentbank.train.loop import Schedule, fit
+from sentbank.train.loop import Batch, Schedule, fit, given_losses
 from sentbank.train.pairs import Pairs, Similarity
 from sentbank.train.pretrained import loading
 from sentbank.train.team import Team
@@ -27,7 +27,7 @@ _MARGIN = 0.4
 
 
 class _PairInputs:
-    """The tokens of anchors, of their paraphrases and of any negatives, under names that start 0, 1 and 2."""
+    """The tokens of anchors, of their paraphrases and of any negatives."""
 
     def __init__(self, encoder: Any, columns: Sequence[Sequence[str]], families: np.ndarray) -> None:
         self._encoder = encoder
@@ -36,13 +36,12 @@ class _PairInputs:
         self.lengths = np.zeros(len(families), int)  # Length must not decide which texts meet as negatives.
         self.outputs = Ragged(np.ones(len(families), int))
 
-    def batch(self, rows: np.ndarray) -> dict[str, Tensor]:
-        return {"families": torch.from_numpy(self._families[rows])} | {
-            f"{place}{name}": value
-            for place, column in enumerate(self._columns)
-            for name, value in self._encoder.preprocess([column[row] for row in rows]).items()
-            if isinstance(value, Tensor)
-        }
+    def batch(self, rows: np.ndarray) -> Batch:
+        batch: Batch = {"families": torch.from_numpy(self._families[rows])}
+        for role, texts in zip(("anchors", "paraphrases", "negatives"), self._columns, strict=False):
+            tokens = self._encoder.preprocess([texts[row] for row in rows])
+            batch[role] = {name: value for name, value in tokens.items() if isinstance(value, Tensor)}
+        return batch
 
 
 class _Losses(nn.Module):
@@ -58,9 +57,8 @@ class _Losses(nn.Module):
             else MultipleNegativesRankingLoss(encoder)
         ).compute_loss_from_embeddings
 
-    def forward(self, families: Tensor, **batch: Tensor) -> Tensor:
-        columns = [{key[1:]: value for key, value in batch.items() if key[0] == place} for place in "012"]
-        vectors = [self.encoder(column)["sentence_embedding"].float() for column in columns if column]
+    def forward(self, families: Tensor, **columns: Batch) -> Tensor:
+        vectors = [self.encoder(column)["sentence_embedding"].float() for column in columns.values()]
         if self.is_margin:
             vectors = _with_hardest_negatives(vectors, families)
         return self._compute(vectors, None).nan_to_num().expand(len(families))
@@ -90,7 +88,7 @@ class EncoderTuner:
         columns = [[self._prompt + text for text in texts] for texts in (pairs.first, pairs.second, pairs.negatives)]
         inputs = _PairInputs(self._encoder, list(filter(None, columns)), pairs.families())
         objective, no_targets = _Losses(self._encoder, loss), np.zeros(len(pairs.first))
-        fit(objective, inputs, no_targets, schedule, self._team, "Tuning", loss=lambda losses, _: losses)
+        fit(objective, inputs, no_targets, schedule, self._team, "Tuning", loss=given_losses)
 
     def similarity(self, rated: Pairs) -> Similarity:
         cosines = np.sum(self._encode(rated.first) * self._encode(rated.second), axis=1)

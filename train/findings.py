@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,15 @@ from sentbank.train.batches import Ragged
 from sentbank.train.plan import Plan, Trial
 from sentbank.train.results import (
     CHECKS,
+    CONTROLS,
+    INSIGHTS,
     KEPT,
     LOGITS,
     TEACHER,
     Checks,
     Comparison,
     Counts,
+    Insights,
     Scores,
     SeedResult,
     TrainResult,
@@ -42,6 +46,7 @@ class Findings:
     gold_labels: list[str]
     confusion: np.ndarray  # The student's: (true class, predicted class).
     checks: dict[str, Checks]
+    insights: Insights
 
 
 def candidate_probabilities(plan: Plan, run: RunFolder) -> np.ndarray:
@@ -56,7 +61,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
     for stage in (stage for trial in trials for stage in trial.plan.stages):
         seconds.update({stage.partition("-")[0]: run.receipt(stage).seconds})
     kept = run.array(plan.student_stage, KEPT) if plan.settings.has_teacher else np.zeros(0, int)
-    files = plan.settings.model_dump(include={"train", "dev", "test"}, exclude_none=True)
+    files = plan.settings.model_dump(include={"train", "dev", "test", "target", "target_labels"}, exclude_none=True)
     result = TrainResult(
         **dict(_over_seeds(runs, fmean)),
         spread=_over_seeds(runs, stdev) if len(runs) > 1 else None,
@@ -74,6 +79,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
     confusion = np.zeros((len(task.classes),) * 2, int)
     np.add.at(confusion, (task.answers(task.scored).labels, run.array(plan.student_stage, LOGITS).argmax(axis=1)), 1)
     places = Ragged(answer_counts(plan.candidates, plan.tagging))
+    stage = plan.student_stage
     return Findings(
         result=result,
         candidates=candidates,
@@ -81,6 +87,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
         gold_labels=task.gold.answers,
         confusion=confusion,
         checks=_checks(plan, run),
+        insights=Insights.model_validate_json(run.read(stage, INSIGHTS) if run.holds(stage, INSIGHTS) else "{}"),
     )
 
 
@@ -94,6 +101,7 @@ def _seed_result(trial: Trial, run: RunFolder) -> SeedResult:
     scores = {role: truth.score(run.array(stage, LOGITS)) for role, stage in plan.model_stages.items()}
     baseline, student = (checks.chosen for checks in _checks(plan, run).values())
     teachers = json.loads(run.read(plan.teacher_stage, TEACHER)) if plan.settings.has_teacher else []
+    controls: Any = run.array(plan.student_stage, CONTROLS) if run.holds(plan.student_stage, CONTROLS) else {}
     return SeedResult(
         baseline=scores["baseline"],
         teacher=scores.get("teacher"),
@@ -101,6 +109,7 @@ def _seed_result(trial: Trial, run: RunFolder) -> SeedResult:
         seed=plan.settings.seed,
         delivered="baseline" if baseline and student and student.score < baseline.score else "student",
         teachers={str(Member(**about["member"])): round(about["share"], 3) for about in teachers},
+        controls={name: truth.score(controls[name]) for name in controls},
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from sentbank.train.team import Team
 _WARM_UP_SHARE = 0.1
 _INFERENCE_TOKENS = {"cpu": 1024, "cuda": 32_768}
 
+# A module's keyword arguments: tensors, or further batches.
+Batch = dict[str, Any]
 # The module's present score on the dev examples, and its loss.
 Judge = Callable[[], tuple[float, float]]
 
@@ -31,8 +33,8 @@ class Inputs(Protocol):
     def outputs(self) -> Ragged:
         """Each example's rows among the module's outputs, and so among the targets."""
 
-    def batch(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """The module's keyword arguments for these examples."""
+    def batch(self, rows: np.ndarray) -> Batch:
+        """What the module takes for these examples."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,11 @@ class Schedule:
 def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """One loss per row. Against probabilities, it has the gradient of KL(targets || prediction)."""
     return nn.functional.cross_entropy(logits.float(), targets, reduction="none")
+
+
+def given_losses(losses: Tensor, targets: Tensor) -> Tensor:
+    """For a module whose outputs are its losses."""
+    return losses
 
 
 def fit(
@@ -120,8 +127,11 @@ def infer(module: nn.Module, inputs: Inputs, team: Team, description: str | None
     return np.concatenate(values)[np.argsort(np.concatenate(all_rows))]
 
 
-def on_device(batch: dict[str, Tensor], team: Team) -> dict[str, Tensor]:
-    return {name: tensor.to(team.device) for name, tensor in batch.items()}
+def on_device(batch: Batch, team: Team) -> Batch:
+    return {
+        name: on_device(value, team) if isinstance(value, dict) else value.to(team.device)
+        for name, value in batch.items()
+    }
 
 
 def trained_weights(module: nn.Module) -> dict[str, Tensor]:

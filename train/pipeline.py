@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
+from sentbank.bank.urls import public_name
+from sentbank.train.examples import Examples
 from sentbank.train.plan import Plan, Trial
 from sentbank.train.pretrained import find_model
 from sentbank.train.results import TrainResult
@@ -30,6 +32,8 @@ Work = Callable[["Team"], None]
 # (work, the number of workers that was asked for, what to call once it is sure that they can start).
 RunJob = Callable[[Work, int | None, Callable[[], None]], None]
 
+_CANDIDATES = pa.schema({"id": pa.int64(), "text": pa.large_string(), "score": pa.float32(), "source": pa.string()})
+
 
 def self_train(
     settings: TrainSettings, out: str | os.PathLike[str], find_candidates: FindCandidates, run_job: RunJob
@@ -42,8 +46,9 @@ def self_train(
     seeded = [settings.model_copy(update={"seed": seed}) for seed in seeds]
     tasks = [load_task(each) for each in seeded]
     run = RunFolder(out)
+    targets = (settings.target, settings.target_labels)
     models = (settings.student, *(name for _, name in split_teacher(settings.teacher)))
-    run.check_nothing_is_at_risk(filter(None, (settings.train, settings.dev, settings.test, *models)))
+    run.check_nothing_is_at_risk(filter(None, (settings.train, settings.dev, settings.test, *targets, *models)))
     tagging = tasks[0].gold.tagging
     student = find_model(settings.student, "--student")
     teachers = find_members(settings.teacher, student, tagging)
@@ -57,6 +62,7 @@ def self_train(
             teachers=teachers,
             student=student,
             gold=task.answers(task.gold),
+            gold_in_target=task.gold_in_target,
             dev=task.answers(task.dev),
             scored_texts=task.scored.texts,
             candidates=candidates["text"].to_pylist(),
@@ -67,7 +73,7 @@ def self_train(
     finished = sum(run.finished(stage) is not None for stage in stages)
     notice(
         f"Training on {len(tasks[0].gold):,} labelled examples of {len(tasks[0].classes)} "
-        f"{'tags' if tagging else 'classes'} and {len(trials[0].candidates):,} sentences from the bank"
+        f"{'tags' if tagging else 'classes'} and {len(trials[0].candidates):,} unlabelled texts"
         + (f"; {finished} of {len(stages)} stages are done already" if finished else "")
     )
     if finished < len(stages):
@@ -96,18 +102,22 @@ def in_this_process(work: Work, workers: int | None, begin: Callable[[], None]) 
 
 
 def _candidates(task: Task, settings: TrainSettings, find_candidates: FindCandidates) -> pa.Table:
-    unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
-    queries = task.gold
+    """The target's own text, which has no id or score, then what the bank has that is like it, or like the gold."""
+    queries = Examples(task.target, [""] * len(task.target)) if task.target else task.gold
     if settings.mode == "per-sentence":  # Further queries would get no turn.
         queries = queries.take(np.random.default_rng(0).permutation(len(queries))[: settings.candidates])
-    found = find_candidates(queries.texts, queries.groups, settings.candidates, settings.mode, unseen)
+    source = public_name(settings.target or "")
+    found = pa.Table.from_pylist([{"text": text, "source": source} for text in task.target], _CANDIDATES)
+    if settings.candidates:
+        unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
+        fetched = find_candidates(queries.texts, queries.groups, settings.candidates, settings.mode, unseen)
+        # In id order, stages keep their names when scores differ in the last digit.
+        found = pa.concat_tables([found, fetched.sort_by("id").select(_CANDIDATES.names).cast(_CANDIDATES)])
     if len(found) == 0:
         raise SentbankError("The bank has no sentences besides the dev and test examples. Ingest more text.")
     if task.gold.tagging:
-        words = pa.array(map(spaced, found["text"].to_pylist()), found["text"].type)
-        found = found.set_column(found.column_names.index("text"), "text", words)
-    # In id order, stages keep their names when scores differ in the last digit.
-    return found.sort_by("id")
+        found = found.set_column(1, "text", pa.array(map(spaced, found["text"].to_pylist()), pa.large_string()))
+    return found
 
 
 def _work(plans: list[Plan], run: RunFolder, team: "Team") -> None:

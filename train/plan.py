@@ -1,6 +1,6 @@
 """Everything that the workers are given, and the name of each stage: a fingerprint of all that shapes its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -25,9 +25,10 @@ class Plan:
     teachers: list[Member]  # Empty for `auto`.
     student: Pretrained
     gold: Answers
+    gold_in_target: int  # How many of the last gold examples are of the target domain.
     dev: Answers
     scored_texts: list[str]
-    candidates: list[str]
+    candidates: list[str]  # Any target text, then the bank's.
 
     @property
     def classes(self) -> list[str]:
@@ -37,10 +38,17 @@ class Plan:
     def tagging(self) -> bool:
         return self.gold.tagging
 
+    def for_the_student(self) -> "Plan":
+        """Rows held out of the source cannot tell how a student does on the target, so they do not judge it."""
+        if self.settings.dev or not self.settings.target:
+            return self
+        return replace(self, dev=replace(self.dev, texts=[], labels=[]))
+
     @cached_property
     def baseline_stage(self) -> str:
         data = (vars(self.gold), vars(self.dev), self.scored_texts)
-        return "baseline-" + fingerprint(_RECIPE_VERSION, data, self.student, self._chosen("seed", "max_tokens"))
+        chosen = self._chosen("seed", "max_tokens", "quick_baseline")
+        return "baseline-" + fingerprint(_RECIPE_VERSION, data, self.student, chosen)
 
     @cached_property
     def teacher_stage(self) -> str:
@@ -56,6 +64,8 @@ class Plan:
     @cached_property
     def student_stage(self) -> str:
         chosen = self._chosen("method", "keep", "labels", "epochs", "learning_rate", "batch_size")
+        chosen |= self._chosen("without", "meta_gradient") | {"in target": self.gold_in_target}
+        chosen |= {"judged": bool(self.for_the_student().dev)}
         text = [name for name, _ in self.labelling_stages] or self.candidates
         return "student-" + fingerprint(self.baseline_stage, text, chosen)
 

@@ -10,6 +10,8 @@ LOGITS = "logits.npy"
 KEPT = "kept.npy"
 CHECKS = "checks.json"
 TEACHER = "teacher.json"
+INSIGHTS = "insights.json"
+CONTROLS = "controls.npz"
 
 Split = Literal["test", "dev", "held-out"]
 Delivered = Literal["student", "baseline"]
@@ -51,6 +53,22 @@ class Checks(Record):
         return max(self.tried, key=lambda check: check.merit, default=None)
 
 
+class Band(Record):
+    """Model-labelled examples of like confidence."""
+
+    lowest: float
+    highest: float
+    examples: int
+    weights: list[float]  # Their 5th, 25th, 50th, 75th and 95th percentiles.
+
+
+class Insights(Record):
+    """What a method has to show in the report."""
+
+    weights: list[Band] | None = None
+    pivots: dict[str, list[str]] | None = None
+
+
 class Counts(Record):
     gold: int
     dev: int
@@ -73,6 +91,7 @@ class SeedResult(Comparison):
     seed: int
     delivered: Delivered
     teachers: dict[str, float]  # Each member's share of the blend.
+    controls: dict[str, Scores]  # Simpler models that a method trains for comparison.
 
 
 class TrainResult(Comparison):

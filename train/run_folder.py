@@ -91,6 +91,9 @@ class RunFolder:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(self.store.get(blob))
 
+    def holds(self, stage: str, name: str) -> bool:
+        return name in self.receipt(stage).files
+
     def read(self, stage: str, name: str) -> bytes:
         return self.store.get(self.receipt(stage).files[name])
 

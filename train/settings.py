@@ -14,25 +14,31 @@ Location = Annotated[
     Field(min_length=1),
 ]
 Count = Annotated[int, Field(ge=1)]
+Method = Literal["self-training", "masked-lm", "dann", "damstf", "pivots", "pivots-sequential", "cvt"]
 
 
 class TrainSettings(Record):
     train: Location
     dev: Location | None = None
     test: Location | None = None
+    target: Location | None = None  # Unlabelled text of the domain to adapt to.
+    target_labels: Location | None = None
     text_column: str | None = None
     label_column: str | None = None
     shots: Count | None = None  # Labels used of each class, or tagged sentences; all of them by default.
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     seeds: Annotated[int, Field(ge=1, le=100)] = 1  # Runs, with `seed`, `seed` + 1 and so on.
 
-    method: Literal["self-training", "masked-lm"] = "self-training"
+    method: Method = "self-training"
+    without: tuple[Literal["adversary", "meta-constructor", "weights", "pseudo-labels"], ...] = ()  # Parts of DaMSTF.
+    meta_gradient: Literal["head", "full"] = "head"
+    quick_baseline: bool = False  # One learning rate instead of three, and fewer epochs.
     teacher: Location = "auto"
     teacher_seconds: Annotated[float, Field(gt=0)] = 120  # For `auto` to learn, and to label 10,000 sentences.
     student: Location = "sentence-transformers/all-MiniLM-L6-v2"
 
     mode: Literal["label-average", "all-average", "per-sentence", "random"] = "per-sentence"
-    candidates: Count = 6000  # Sentences that the teacher labels.
+    candidates: Annotated[int, Field(ge=0)] = 6000  # Sentences to fetch from the bank.
     keep: Annotated[float, Field(gt=0, le=1)] = 1.0  # The share of those that the student learns from.
     labels: Literal["soft", "hard"] = "soft"
 
@@ -47,6 +53,14 @@ class TrainSettings(Record):
     @property
     def has_teacher(self) -> bool:
         return self.method == "self-training"
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "TrainSettings":
+        if not (self.candidates or self.target):
+            raise SentbankError("--candidates should be at least 1, unless there is a --target.")
+        if self.method != "damstf" and (self.without or self.meta_gradient != "head"):
+            raise SentbankError("--without and --meta-gradient are for --method damstf.")
+        return self
 
     @model_validator(mode="wrap")
     @classmethod

@@ -19,7 +19,7 @@ from sentbank.train.run_folder import MODEL, RunFolder
 from sentbank.train.teachers.blend import Teacher, open_teacher, train_teacher
 from sentbank.train.teachers.library import Library
 from sentbank.train.team import Team
-from sentbank.train.tuning import SWEPT_RATES, fresh_model, tune_on_gold
+from sentbank.train.tuning import fresh_model, tune_on_gold
 
 
 def run_stages(plans: list[Plan], run: RunFolder, team: Team) -> None:
@@ -84,7 +84,7 @@ class _Stages:
 
     def _train_baseline(self, team: Team, folder: Path) -> None:
         model = fresh_model(self.plan.student, self.plan)
-        checks = tune_on_gold(model, SWEPT_RATES, self.plan, team, "Training the baseline")
+        checks = tune_on_gold(model, self.plan, team, "Training the baseline")
         self._save(model, checks, folder, "Scoring the baseline")
 
     def _train_teacher(self, team: Team, folder: Path) -> None:
@@ -94,7 +94,7 @@ class _Stages:
         np.save(folder / LOGITS, self._teacher.logits(texts, team, description).astype(np.float32))
 
     def _train_student(self, team: Team, folder: Path) -> None:
-        lesson = Lesson(self.plan, self.run, team, folder, self._open_baseline)
+        lesson = Lesson(self.plan.for_the_student(), self.run, team, folder, self._open_baseline)
         self._save(*METHODS[self.plan.settings.method](lesson), folder, "Scoring the student")
 
     def _save(self, model: Predictor, checks: Checks, folder: Path, description: str) -> None:

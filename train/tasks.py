@@ -11,6 +11,7 @@ from sentbank.train.results import Split
 from sentbank.train.scoring import Answers
 from sentbank.train.settings import TrainSettings
 from sentbank.train.tags import tag_set
+from sentbank.train.texts import read_texts
 
 # More rows than this, all labelled differently, suggest a column of ids or measurements.
 _MAX_ONE_SHOT_CLASSES = 50
@@ -24,6 +25,8 @@ _MIN_USEFUL_DEV = 50
 class Task:
     classes: list[str]
     gold: Examples
+    gold_in_target: int  # How many of the last gold examples are of the target domain.
+    target: list[str]
     dev: Examples  # May be empty.
     scored: Examples
     split: Split  # Where `scored` comes from. Unless that is "test", it is `dev` again.
@@ -39,6 +42,8 @@ def load_task(settings: TrainSettings) -> Task:
 
     train, name = read(settings.train), public_name(settings.train)
     classes = tag_set(train.answers) if train.tagging else sorted(set(train.labels))
+    if train.tagging and settings.method not in ("self-training", "masked-lm", "cvt"):
+        raise SentbankError(f"--method {settings.method} classifies sentences. For tagging, use self-training or cvt.")
     if len(classes) < 2:
         raise SentbankError(f"{name} has only the class {classes[0]!r}. Training needs at least two.")
     if len(classes) == len(train) > _MAX_ONE_SHOT_CLASSES:
@@ -66,7 +71,10 @@ def load_task(settings: TrainSettings) -> Task:
         gold, dev = _improvise_dev(gold, spare, rng, needed=test is None)
     if not (test or dev):
         raise SentbankError(f"{name} is too small to hold examples out for scoring. Give --dev or --test.")
-    return Task(classes, gold, dev, test or dev, split)
+    few = read_with_known_labels(settings.target_labels) if settings.target_labels else gold.take([])
+    gold = Examples(gold.texts + few.texts, gold.labels + few.labels, gold.tagging)
+    target = list(dict.fromkeys(read_texts(settings.target, settings.text_column))) if settings.target else []
+    return Task(classes, gold, len(few), [text for text in target if text.strip()], dev, test or dev, split)
 
 
 def _draw_shots(train: Examples, shots: int | None, rng: np.random.Generator) -> tuple[Examples, Examples]:

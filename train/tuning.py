@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from sentbank.train.loop import Schedule, fit, trained_weights
+from sentbank.train.loop import Judge, Schedule, fit, trained_weights
 from sentbank.train.models import Classifier, Predictor, Tagger, TextModel
 from sentbank.train.plan import Plan
 from sentbank.train.pretrained import Pretrained
@@ -16,12 +16,12 @@ from sentbank.train.team import Team
 _MAX_EPOCHS = 20
 _GOLD_BATCH_SIZE = 16
 # Multiples of the usual learning rate. The first is the one used when there are no dev examples to choose with.
-SWEPT_RATES = (1.0, 0.3, 3.0)
+_SWEPT_RATES = (1.0, 0.3, 3.0)
 
 
 def usual_learning_rate(model: TextModel) -> float:
-    """Wider networks need smaller steps: 1e-4 for MiniLM, 5e-5 for BERT-base."""
-    return 1e-4 * 384 / model.network.config.hidden_size
+    """Wider networks need smaller steps: 1e-4 for MiniLM, 5e-5 for BERT-base. A batch of tags bears twice that."""
+    return (2e-4 if model.tagging else 1e-4) * 384 / model.network.config.hidden_size
 
 
 def usual_epochs(examples: int, at_thousand: int) -> int:
@@ -30,12 +30,16 @@ def usual_epochs(examples: int, at_thousand: int) -> int:
 
 
 def gold_epochs(plan: Plan) -> int:
-    return usual_epochs(len(plan.gold), at_thousand=7)
+    return usual_epochs(len(plan.gold), at_thousand=3 if plan.settings.quick_baseline else 4 if plan.tagging else 7)
 
 
 def fresh_model(source: Pretrained, plan: Plan) -> Predictor:
     kind = Tagger if plan.tagging else Classifier
-    return kind.start(source, plan.classes, plan.settings.max_tokens, plan.settings.seed)
+    model = kind.start(source, plan.classes, plan.settings.max_tokens, plan.settings.seed)
+    if plan.tagging:
+        # Nearly every tag is O. Left to learn that, the encoder would make all words alike.
+        model.head.bias.data = torch.from_numpy(np.log(plan.gold.counts + 1)).float()
+    return model
 
 
 def best_lean(logits: np.ndarray, plan: Plan) -> np.ndarray:
@@ -51,8 +55,9 @@ def best_lean(logits: np.ndarray, plan: Plan) -> np.ndarray:
     return max(leans, key=lambda lean: plan.dev.score(logits + lean).headline)
 
 
-def tune_on_gold(model: Predictor, rates: Sequence[float], plan: Plan, team: Team, description: str) -> Checks:
-    """Fine-tune on the gold labels alone, at these multiples of the usual learning rate."""
+def tune_on_gold(model: Predictor, plan: Plan, team: Team, description: str, *, sweep: bool = True) -> Checks:
+    """Fine-tune on the gold labels alone."""
+    rates = _SWEPT_RATES if sweep and not plan.settings.quick_baseline else _SWEPT_RATES[:1]
     schedules = [
         Schedule(
             learning_rate=rate * usual_learning_rate(model),
@@ -79,14 +84,9 @@ def fine_tune(
     Without dev examples there is no choosing: the result is the end of the first schedule.
     """
     tokens = model.tokenize(texts)
-    if not plan.dev:
+    judge = dev_judge(model, plan, team)
+    if not judge:
         return fit(model, tokens, targets, schedules[0], team, description)
-
-    def judge() -> tuple[float, float]:
-        logits = model.logits(plan.dev.texts, team)
-        logits = logits + best_lean(logits, plan)
-        return plan.dev.score(logits).headline, plan.dev.loss(logits)
-
     start = best = trained_weights(model)
     checks = Checks()
     for number, schedule in enumerate(schedules, start=1):
@@ -97,7 +97,22 @@ def fine_tune(
         if checks.chosen == latest.chosen:
             best = trained_weights(model)
     model.load_state_dict(best, strict=False)
-    if model.head.bias is not None:
-        lean = best_lean(model.logits(plan.dev.texts, team), plan)
-        model.head.bias.data += torch.as_tensor(lean).to(model.head.bias)
+    lean_on_dev(model, plan, team)
     return checks
+
+
+def dev_judge(model: Predictor, plan: Plan, team: Team) -> Judge | None:
+    def judge() -> tuple[float, float]:
+        logits = model.logits(plan.dev.texts, team)
+        logits = logits + best_lean(logits, plan)
+        return plan.dev.score(logits).headline, plan.dev.loss(logits)
+
+    return judge if plan.dev else None
+
+
+def lean_on_dev(model: Predictor, plan: Plan, team: Team) -> Predictor:
+    """Build into the model the lean under which it was judged."""
+    if plan.dev and model.head.bias is not None:
+        lean, head = best_lean(model.logits(plan.dev.texts, team), plan), model.head
+        head.bias.data += torch.as_tensor(lean).to(head.bias)
+    return model

@@ -16,8 +16,8 @@ from sentbank.bank.store import Store
 from sentbank.cluster import connect
 from sentbank.index.encoders.prepare import DEFAULT_MODEL, EncoderName
 from sentbank.index.generation import Generation
-from sentbank.inputs import read_texts
 from sentbank.outputs import Location, Saved, check_output, deliver_tables, new_file
+from sentbank.train.texts import read_texts
 
 if TYPE_CHECKING:
     from sentbank.train.onnx_export import ExportedModel

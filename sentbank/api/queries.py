@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from sentbank.api.arguments import shard_opener, strings
 from sentbank.bank.store import Store
-from sentbank.inputs import read_texts
 from sentbank.outputs import Location, Saved, check_output, deliver_tables
+from sentbank.train.texts import read_texts
 
 if TYPE_CHECKING:
     from sentbank.retrieve.filters import Filter

@@ -19,9 +19,9 @@ from sentbank.bank.threads import InThreads
 from sentbank.bank.workers import InProcess, Workers
 from sentbank.index.generation import Generation
 from sentbank.index.layout import Sizing
-from sentbank.inputs import read_rows
 from sentbank.outputs import Location, Saved, check_output, deliver_vectors, new_file
 from sentbank.summary import BankInfo, summarise
+from sentbank.train.texts import read_rows
 
 if TYPE_CHECKING:
     from sentbank.index.build import IndexReport

@@ -35,6 +35,8 @@ def train(
     out: Annotated[str, option("The folder for the student, its metrics and its report.", metavar="DIR")],
     dev: Annotated[str | None, option("Examples to tune on.", metavar="FILE")] = None,
     test: Annotated[str | None, option("Examples to score on. They choose nothing.", metavar="FILE")] = None,
+    target: Annotated[str | None, option("Unlabelled text of the domain to adapt to.", metavar="FILE")] = None,
+    target_labels: Annotated[str | None, option("A few labelled examples of that domain.", metavar="FILE")] = None,
     shots: Annotated[int | None, option("Use this many labels a class, or tagged sentences.", metavar="N")] = None,
     seed: Annotated[int | None, option("Seeds the choice of labels and the training.", metavar="S")] = None,
     seeds: Annotated[int | None, option("Repeat with this many seeds, and report the spread.", metavar="N")] = None,
@@ -46,9 +48,19 @@ def train(
         float | None, option("What auto may spend on learning and on 10,000 labels.  [default: 120]", metavar="S")
     ] = None,
     student: Annotated[str | None, option("A Hugging Face model or folder.", metavar="MODEL")] = None,
-    method: Annotated[str | None, option("self-training (the default), or masked-lm as a control.")] = None,
+    method: Annotated[
+        str | None, option("self-training (the default), damstf, dann, pivots, pivots-sequential, cvt or masked-lm.")
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        option("Leave out DaMSTF's adversary, meta-constructor, weights or pseudo-labels; repeatable.", metavar="PART"),
+    ] = None,
+    meta_gradient: Annotated[str | None, option("Take DaMSTF's through the head (the default), or full.")] = None,
+    quick_baseline: Annotated[
+        bool | None, option("Train the baseline briefly, at one learning rate.", "--quick-baseline")
+    ] = None,
     mode: Annotated[str | None, option("per-sentence (the default), label-average, all-average or random.")] = None,
-    candidates: Annotated[int | None, option("Sentences for the teacher to label.", metavar="N")] = None,
+    candidates: Annotated[int | None, option("Sentences to fetch from the bank.", metavar="N")] = None,
     keep: Annotated[float | None, option("The share of those that the student learns from.", metavar="SHARE")] = None,
     labels: Annotated[str | None, option("soft (the default): the teacher's probabilities; or hard.")] = None,
     epochs: Annotated[int | None, option("The student's passes over its text.", metavar="N")] = None,

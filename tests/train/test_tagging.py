@@ -115,3 +115,9 @@ def test_files_of_two_kinds_or_an_unseen_entity_are_refused(train, files, tmp_pa
     files["dev"].write_text(CLEAN)
     with pytest.raises(SentbankError, match="has the label 'B-LOC'"):
         train(**files)
+
+
+def test_cross_view_training_tags_and_sentence_methods_refuse_to(train, files):
+    assert train(**files, method="cvt", candidates=100)[0].student.entity_f1 > 0.9
+    with pytest.raises(SentbankError, match="use self-training or cvt"):
+        train(**files, method="dann")

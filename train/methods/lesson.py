@@ -9,7 +9,7 @@ from sentbank.train.models import Predictor, TextModel
 from sentbank.train.plan import Plan
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.team import Team
-from sentbank.train.tuning import usual_epochs, usual_learning_rate
+from sentbank.train.tuning import usual_learning_rate
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class Lesson:
     folder: Path  # For findings, which are stored with the stage.
     open_baseline: Callable[[], Predictor]
 
-    def schedule(self, model: TextModel, examples: int) -> Schedule:
-        """The student's, as the user set it or as suits this much text."""
+    def schedule(self, model: TextModel, epochs: int, rate: float = 1.0) -> Schedule:
+        """The student's, as the user set it, or else with these epochs and this multiple of the usual rate."""
         settings = self.plan.settings
         return Schedule(
-            learning_rate=settings.learning_rate or usual_learning_rate(model),
-            epochs=settings.epochs or usual_epochs(examples, at_thousand=3),
+            learning_rate=settings.learning_rate or rate * usual_learning_rate(model),
+            epochs=settings.epochs or epochs,
             batch_size=settings.batch_size,
             seed=settings.seed,
         )

@@ -14,7 +14,7 @@ from sentbank.train.methods.lesson import Lesson
 from sentbank.train.models import Predictor, TextModel, fill_blanks
 from sentbank.train.results import Checks
 from sentbank.train.tokens import Tokens
-from sentbank.train.tuning import SWEPT_RATES, fresh_model, tune_on_gold
+from sentbank.train.tuning import fresh_model, tune_on_gold, usual_epochs
 
 _MASKED_SHARE = 0.15
 # Of the chosen tokens, as in BERT. The rest stay as they are.
@@ -48,10 +48,10 @@ def masked_lm(lesson: Lesson) -> tuple[Predictor, Checks]:
     reader = MaskedModel(network, plan.student.load(AutoTokenizer), settings.max_tokens)
     if reader.tokenizer.mask_token is None:
         raise SentbankError(f"--student {plan.student.name} has no mask token, which --method masked-lm needs.")
-    schedule = lesson.schedule(reader, len(plan.candidates))
+    schedule = lesson.schedule(reader, usual_epochs(len(plan.candidates), at_thousand=3))
     # One pass over copies, so that each epoch has blanks of its own.
     tokens, answers = reader.masked(plan.candidates * schedule.epochs, np.random.default_rng(settings.seed))
     fit(reader, tokens, answers, replace(schedule, epochs=1), lesson.team, "Masked-LM training")
     model = fresh_model(plan.student, plan)
     model.network.base_model.load_state_dict(network.base_model.state_dict(), strict=False)
-    return model, tune_on_gold(model, SWEPT_RATES, plan, lesson.team, "Training the student")
+    return model, tune_on_gold(model, plan, lesson.team, "Training the student")

@@ -11,7 +11,7 @@ from sentbank.train.models import Predictor, switch_off_dropout
 from sentbank.train.results import KEPT, Checks
 from sentbank.train.scoring import Answers, answer_counts
 from sentbank.train.selection import gold_repeats, group_probabilities, most_confident
-from sentbank.train.tuning import fine_tune, fresh_model
+from sentbank.train.tuning import fine_tune, fresh_model, usual_epochs
 
 
 def self_training(lesson: Lesson) -> tuple[Predictor, Checks]:
@@ -39,7 +39,7 @@ def self_training(lesson: Lesson) -> tuple[Predictor, Checks]:
         switch_off_dropout(model)  # Against soft labels it costs a quarter of the time, and gains nothing.
     texts = [plan.candidates[row] for row in kept] + [plan.gold.texts[row] for row in gold]
     targets = np.concatenate([taught, plan.gold.targets[plan.gold.places[gold]]], dtype=np.float32)
-    schedule = lesson.schedule(model, len(texts))
+    schedule = lesson.schedule(model, usual_epochs(len(texts), at_thousand=3))
     return model, fine_tune(model, texts, targets, [schedule], plan, lesson.team, "Training the student")
 
 

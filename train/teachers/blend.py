@@ -68,7 +68,7 @@ def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team,
     for member in members:
         if member.model and member.kind == "finetune":
             model = fresh_model(member.model, plan)
-            tune_on_gold(model, [1.0], plan, team, f"Fine-tuning the teacher ({member.model.name})")
+            tune_on_gold(model, plan, team, f"Fine-tuning the teacher ({member.model.name})", sweep=False)
             model.save(folder / str(len(speakers)))
         source, probes = _source(member, folder / str(len(speakers)), plan, baseline, library, team), None
         if source.reader.widths or not isinstance(source.reader, Trained):

@@ -44,12 +44,12 @@ OFFERS = {
         Offer("probe", "FacebookAI/xlm-roberta-base", 85e6),
     ],
     (True, True): [
-        Offer("finetune", "FacebookAI/roberta-base", 85e6),
         Offer("probe", "FacebookAI/roberta-base", 85e6),
+        Offer("finetune", "FacebookAI/roberta-base", 85e6),
     ],
     (True, False): [
-        Offer("finetune", "FacebookAI/xlm-roberta-base", 85e6),
         Offer("probe", "FacebookAI/xlm-roberta-base", 85e6),
+        Offer("finetune", "FacebookAI/xlm-roberta-base", 85e6),
     ],
 }
 
