@@ -39,7 +39,10 @@ def load_threads(folder: Path) -> list[dict]:
     table = AutoModel.from_pretrained(WORD_VECTORS).get_input_embeddings().weight.detach().numpy()
     posts = tokenizer([post["text"] for thread in threads for post in thread["posts"]]).input_ids
     vectors = (
-        TfidfVectorizer(analyzer=list, vocabulary=range(len(table)), dtype=np.float32).fit_transform(posts) @ table
+        TfidfVectorizer(analyzer=list, lowercase=False, vocabulary=range(len(table)), dtype=np.float32).fit_transform(
+            posts
+        )
+        @ table
     )
     vectors = (vectors - vectors.mean(axis=0)) / vectors.std(axis=0)
     for thread, own in zip(threads, Ragged(np.array([len(t["posts"]) for t in threads])).split(vectors), strict=True):
