@@ -18,8 +18,8 @@ from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 
 CREDIT = "Data: IMDB reviews from Maas et al. (2011); Rotten Tomatoes sentences from Pang & Lee (2005)."
-# Fewer candidates and epochs than by default, to finish in minutes on two cores.
-RECIPE: dict[str, Any] = {"shots": 16, "candidates": 1000, "epochs": 3}
+# Fewer candidates than by default, to finish in minutes on two cores.
+RECIPE: dict[str, Any] = {"shots": 16, "candidates": 3000, "epochs": 1}
 _CLASSES = ("negative", "positive")
 _TEST_EXAMPLES = 500
 _DEV_EXAMPLES = 100

@@ -51,7 +51,9 @@ class Checkpoints:
 
     def save(self, groups: dict[str, dict[str, Tensor]], notes: dict[str, Any]) -> None:
         started = time.monotonic()
-        tensors = {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+        tensors = {
+            f"{group}/{name}": tensor.contiguous() for group, named in groups.items() for name, tensor in named.items()
+        }
         content = save(tensors | {"notes": torch.tensor(list(json.dumps(notes).encode()), dtype=torch.uint8)})
         self._store.write(self._path, checksum(content).encode() + content)
         self.exists = True

@@ -1,6 +1,7 @@
 """Labelled texts, and reading them from tables and CoNLL files."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from sentbank.train.conll import is_conll, read_conll
 
 TEXT_NAMES = ("text", "sentence", "content", "review", "comment", "question", "tweet")
 _LABEL_NAMES = ("label", "labels", "class", "category", "target", "sentiment")
+_ZEROS = re.compile(r"\.0+$")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,10 @@ def read_examples(
     if len(table) == 0:
         raise SentbankError(f"{url} holds no examples. Give a file with a text and a label in each row.")
     texts, labels = (_strings(table.column(position), role, url) for position, role in enumerate(("text", "label")))
-    return Examples(texts, labels)
+    # Spreadsheets write 1 as 1.0 in some rows.
+    spellings = set(labels)
+    whole = {label: short for label in spellings if (short := _ZEROS.sub("", label)).isdigit() and short in spellings}
+    return Examples(texts, [whole.get(label, label) for label in labels])
 
 
 def _strings(column: pa.ChunkedArray, role: str, url: str) -> list[str]:

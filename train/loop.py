@@ -146,6 +146,8 @@ class _Training:
     def __init__(self, module: nn.Module, team: Team) -> None:
         self._module = module
         self._trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        for parameter in self._trained:  # The fused optimiser takes restored moments to be laid out as their weights.
+            parameter.data = parameter.data.contiguous()
         self._optimizer = torch.optim.AdamW(self._trained, weight_decay=0.01, fused=True)
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=team.half_precision() == torch.float16)
         self.steps = 0

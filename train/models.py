@@ -12,13 +12,10 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoMod
 from sentbank.bank.errors import SentbankError
 from sentbank.train.batches import Ragged
 from sentbank.train.loop import infer
-from sentbank.train.pretrained import Pretrained, quietly
+from sentbank.train.pretrained import LIKE_BERT, Pretrained, quietly
 from sentbank.train.scoring import answer_counts
 from sentbank.train.team import Team
 from sentbank.train.tokens import Tokens, word_tokens
-
-# Their classifiers read the first token alone, and their layers are laid out alike.
-_READ_AT_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
 
 
 class TextModel(nn.Module):
@@ -58,7 +55,7 @@ class Predictor(TextModel):
 
     @classmethod
     def start(cls, source: Pretrained, classes: Sequence[str], max_tokens: int, seed: int) -> Self:
-        """The pretrained encoder under a new head."""
+        """The pretrained encoder under a new head, unless it has one for these very classes."""
         torch.manual_seed(seed)
         network = source.load(
             cls.auto_class,
@@ -68,7 +65,10 @@ class Predictor(TextModel):
             problem_type="single_label_classification",
             ignore_mismatched_sizes=True,
         )
-        return cls(network, source.load(AutoTokenizer), max_tokens)
+        model, before = cls(network, source.load(AutoTokenizer), max_tokens), source.load(AutoConfig)
+        if "Classification" in str(before.architectures) and before.id2label != network.config.id2label:
+            model.head.reset_parameters()
+        return model
 
     @property
     def classes(self) -> list[str]:
@@ -91,7 +91,7 @@ class Classifier(Predictor):
 
     def __init__(self, network: Any, tokenizer: Any, max_tokens: int | None) -> None:
         super().__init__(network, tokenizer, max_tokens)
-        if network.config.model_type in _READ_AT_THE_FIRST_TOKEN:
+        if network.config.model_type in LIKE_BERT:
             # After its attention, the last layer need not work on the tokens that nothing will read.
             network.base_model.encoder.layer[-1].attention.output.register_forward_pre_hook(_first_token)
 

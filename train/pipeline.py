@@ -15,7 +15,7 @@ from sentbank.bank.progress import notice
 from sentbank.bank.urls import public_name
 from sentbank.train.examples import Examples
 from sentbank.train.plan import Plan, Trial
-from sentbank.train.pretrained import find_model
+from sentbank.train.pretrained import find_model, require_one_sided_attention
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.settings import TrainSettings
@@ -51,6 +51,8 @@ def self_train(
     run.check_nothing_is_at_risk(filter(None, (settings.train, settings.dev, settings.test, *targets, *models)))
     tagging = tasks[0].gold.tagging
     student = find_model(settings.student, "--student")
+    if tagging and settings.method == "cvt":
+        require_one_sided_attention(student)
     teachers = find_members(settings.teacher, student, tagging)
 
     trials = []

@@ -10,6 +10,9 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
 from sentbank.index.encoders.load import folder_revision
 
+# Their classifiers read the first token alone, their layers are laid out alike, and they take any attention mask.
+LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+
 
 class Pretrained(Record):
     """A model's name on the Hub and its commit, or its absolute folder and a fingerprint of the files in it."""
@@ -41,11 +44,19 @@ def find_model(name: str, option: str) -> Pretrained:
     config, tokenizer = model.load(AutoConfig), model.load(AutoTokenizer)
     classifies = config.model_type in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
     is_generator = config.is_encoder_decoder and "ForSequenceClassification" not in str(config.architectures)
-    if not classifies or is_generator or tokenizer.pad_token is None:
+    has_positions = getattr(config, "max_position_embeddings", 1) > 0
+    if not classifies or is_generator or not has_positions or tokenizer.pad_token is None:
         raise SentbankError(f"{option} {name} is not a text encoder. Choose one like BERT, RoBERTa or MiniLM.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise SentbankError(f"{option} {name} holds no tokenizer. Save the model's tokenizer in the same folder.")
     return model
+
+
+def require_one_sided_attention(student: Pretrained) -> None:
+    from transformers import AutoConfig
+
+    if student.load(AutoConfig).model_type not in (*LIKE_BERT, "distilbert"):
+        raise SentbankError(f"--method cvt cannot tag with {student.name}. Give a --student like BERT or RoBERTa.")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from sentbank.train.results import Split
 from sentbank.train.scoring import Answers
 from sentbank.train.settings import TrainSettings
 from sentbank.train.tags import tag_set
-from sentbank.train.texts import read_texts
+from sentbank.train.texts import read_target
 
 # More rows than this, all labelled differently, suggest a column of ids or measurements.
 _MAX_ONE_SHOT_CLASSES = 50
@@ -73,8 +73,8 @@ def load_task(settings: TrainSettings) -> Task:
         raise SentbankError(f"{name} is too small to hold examples out for scoring. Give --dev or --test.")
     few = read_with_known_labels(settings.target_labels) if settings.target_labels else gold.take([])
     gold = Examples(gold.texts + few.texts, gold.labels + few.labels, gold.tagging)
-    target = list(dict.fromkeys(read_texts(settings.target, settings.text_column))) if settings.target else []
-    return Task(classes, gold, len(few), [text for text in target if text.strip()], dev, test or dev, split)
+    target = read_target(settings.target, settings.text_column) if settings.target else []
+    return Task(classes, gold, len(few), target, dev, test or dev, split)
 
 
 def _draw_shots(train: Examples, shots: int | None, rng: np.random.Generator) -> tuple[Examples, Examples]:

@@ -35,5 +35,11 @@ def read_texts(file: str | os.PathLike[str], text_column: str | None) -> list[st
     return texts
 
 
+def read_target(file: str, text_column: str | None) -> list[str]:
+    """Each text once. `--text-column` is for the task's tables, so it does not make a table of a text file."""
+    texts = read_texts(file, text_column if _is_table(file, None) else None)
+    return [text for text in dict.fromkeys(texts) if text.strip()]
+
+
 def _is_table(file: str | os.PathLike[str], text_column: str | None) -> bool:
     return text_column is not None or extension(public_name(os.fspath(file))) in (*DELIMITED, *JSON_LINES, *PARQUET)

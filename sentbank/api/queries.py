@@ -121,7 +121,7 @@ def retrieve(
     check_output(out, ".parquet", bank, train, *files)
     if mode == "label-average":
         examples = read_examples(train, text_column=text_column, label_column=label_column)
-        texts, labels = examples.texts, examples.labels
+        texts, labels = examples.texts, examples.groups
     else:
         texts, labels = read_texts(train, text_column), []
     held_out = [text for file in files for text in read_texts(file, text_column)]

@@ -37,7 +37,7 @@ def test_one_worker_trains_a_student_and_reports_on_stderr_only(job, make_settin
 
 
 def test_two_workers_survive_a_kill_without_repeating_a_stage_or_a_step(
-    job, make_settings, find_candidates, tmp_path, monkeypatch, capfd
+    job, make_settings, tiny_teacher, find_candidates, tmp_path, monkeypatch, capfd
 ):
     log, killed, work = tmp_path / "log", tmp_path / "killed", pipeline._work
 
@@ -62,7 +62,8 @@ def test_two_workers_survive_a_kill_without_repeating_a_stage_or_a_step(
         work(plans, run, team)
 
     monkeypatch.setattr(pipeline, "_work", work_and_die_once)
-    result = self_train(make_settings(workers=2), tmp_path / "out", find_candidates, ON_RAY)
+    settings = make_settings(workers=2, teacher=f"{tiny_teacher},finetune:{tiny_teacher}")
+    result = self_train(settings, tmp_path / "out", find_candidates, ON_RAY)
     assert "Resuming at step 7 of" in capfd.readouterr().err
     assert not list(tmp_path.glob("out/stages/*/checkpoints"))
     assert log.read_text().split() == ["baseline", "teacher", "labelling", "student"]

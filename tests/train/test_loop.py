@@ -27,6 +27,7 @@ def test_an_interrupted_loop_ends_with_the_weights_of_an_unbroken_one(start, sen
 
     def trained(team, scores):
         model, scores = start(), iter(scores)
+        model.head.weight.data = model.head.weight.data.T.contiguous().T  # As some converted checkpoints have it.
         schedule = Schedule(learning_rate=1e-3, epochs=2, batch_size=8, seed=0)
         checks = fit(model, model.tokenize(texts), targets, schedule, team, judge=lambda: (next(scores), 0.0))
         return checks, model.logits(texts, Team())
@@ -43,6 +44,13 @@ def test_an_interrupted_loop_ends_with_the_weights_of_an_unbroken_one(start, sen
     resumed = trained(saving(), [0.1, 0.2, 0.9, 0.3] if damaged else [0.9, 0.3])
     assert resumed[0] == checks
     np.testing.assert_array_equal(resumed[1], logits)
+
+
+def test_a_trained_head_is_kept_only_for_the_same_classes(start, tmp_path):
+    (trained := start()).save(tmp_path)
+    for classes, is_kept in (("abc", True), ("cba", False)):
+        model = Classifier.start(find_model(str(tmp_path), "--student"), list(classes), 32, seed=1)
+        assert torch.equal(model.head.weight, trained.head.weight) == is_kept
 
 
 def test_skipping_unread_tokens_in_the_last_layer_changes_no_logit(start, tiny_bert):

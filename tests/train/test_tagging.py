@@ -27,6 +27,7 @@ CLEAN = "Ann\tB-PER\nLee\tI-PER\nBo\tB-PER\n#1\tO\n\nin\tO\nRome\tB-LOC\n"
         ("bilou.CONLL", "Ann b-PER\nLee l-PER\nBo u-PER\n#1 o\n\t\nin o\nRome u-LOC\n"),
         ("eng.train", "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NNP I-NP ")),
         ("windows.tsv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("numbered.conll", "# text = Plan B\n1\tAnn Lee\tB-PER\n2\tBo\tB-PER\n3\t#1\tO\n\n1 in O\n2 Rome B-LOC"),
         ("titled.conll", "word\ttag\n# id = 1\n" + CLEAN),
     ],
 )

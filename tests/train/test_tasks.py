@@ -32,6 +32,8 @@ def test_columns_are_inferred_or_named_and_labels_become_strings(tmp_path):
     (tmp_path / "a.csv").write_text("label,sentence,stars\n1,good,5\n0,bad,1\n")
     assert read_examples(tmp_path / "a.csv") == Examples(["good", "bad"], ["1", "0"])
     assert read_examples(tmp_path / "a.csv", label_column="stars").labels == ["5", "1"]
+    (tmp_path / "a.csv").write_text("text,label\na,1\nb,1.0\nc,2.0\nd,1.5\n")
+    assert read_examples(tmp_path / "a.csv").labels == ["1", "1", "2.0", "1.5"]
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,12 @@ def test_each_kind_of_teacher_teaches_without_dev_examples(train, tiny_teacher, 
     assert result.teacher.accuracy > (0.6 if kind == "finetune" else 0.9)
 
 
+def test_one_example_of_each_class_is_enough_to_teach(train, write_examples, tiny_teacher, tmp_path):
+    rows = [("rain sun snow wind", "weather"), ("cat dog bird horse", "<b>animal"), ("food soup bread eat", "food")]
+    few = write_examples(tmp_path / "few.jsonl", rows)
+    assert train(train=few, dev=None, teacher=f"probe:{tiny_teacher}", epochs=1)[0].teacher.accuracy > 0.5
+
+
 def test_an_ensemble_drops_a_useless_member(train, tiny_teacher, tiny_nli):
     result, _ = train(teacher=f"probe:{tiny_teacher}, {tiny_nli}", epochs=1)
     assert result.runs[0].teachers.get(f"nli:{tiny_nli}", 0) < 0.2

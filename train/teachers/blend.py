@@ -66,11 +66,14 @@ def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team,
     speakers: list[_Speaker] = []
     gold_voices = {}
     for member in members:
+        place, probes = folder / str(len(speakers)), None
         if member.model and member.kind == "finetune":
             model = fresh_model(member.model, plan)
             tune_on_gold(model, plan, team, f"Fine-tuning the teacher ({member.model.name})", sweep=False)
-            model.save(folder / str(len(speakers)))
-        source, probes = _source(member, folder / str(len(speakers)), plan, baseline, library, team), None
+            model.save(place)  # Only the first worker writes, so the others could not read it back.
+            source = Remembering(Trained(model, plan.classes))
+        else:
+            source = _source(member, place, plan, baseline, library, team)
         if source.reader.widths or not isinstance(source.reader, Trained):
             rows = source.reader.logits(texts, team, f"Fitting {member}")
             probes, gold_voices[member] = fit_probes(rows, source.reader.widths, np.eye(len(plan.classes))[labels])
@@ -122,7 +125,10 @@ def _mix_from_gold(is_probed: np.ndarray, voices: dict[Member, np.ndarray], labe
     weights, bias = np.full(len(is_probed), 1 / max(1, trained + bool(voices))), np.zeros(len(plan.classes))
     if voices:
         even = Mix(np.full(is_probed.sum(), 1 / is_probed.sum()), bias)
-        fitted = even.calibrated(np.hstack(list(voices.values())), labels.tolist())
+        # A class's only example, once left out, looks like anything but its class.
+        fair = np.bincount(labels)[labels] > 1
+        fitted = even.calibrated(np.hstack(list(voices.values()))[fair], labels[fair].tolist())
+        fitted = fitted if fitted.weights.sum() > _MIN_SHARE else even
         weights[is_probed], bias = fitted.weights, fitted.bias
         if plan.dev:
             weights[~is_probed] = 0

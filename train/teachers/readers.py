@@ -132,7 +132,8 @@ class Trained(Reader):
         for spell in (str.casefold, str):
             own = {spell(name): output for output, name in enumerate(model.classes)}
             columns = [own[spell(name)] for name in classes if spell(name) in own]
-            if len(set(columns)) == len(classes):
+            # A tagger's further tags, such as those of BIOES, hold part of its answer.
+            if len(set(columns)) == len(classes) and (len(own) == len(classes) or not model.tagging):
                 self._columns, self.widths = columns, []
 
     def forward(self, **batch: Tensor) -> Tensor:
