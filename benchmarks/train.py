@@ -54,7 +54,7 @@ def distil(tasks: Path, bank: str, work: Path, name: str) -> None:
     if name in recorded("train-distil"):
         return
     files = {split: tasks / name / f"{split}.tsv" for split in ("train", "dev", "test")}
-    settings = TrainSettings(**files, **ONE_THREAD, candidates=30_000, epochs=2)
+    settings = TrainSettings(**files, **ONE_THREAD, candidates=30_000)
     result = self_train(settings, work / f"distil-{name}", candidate_finder(bank), in_this_process)
     student, texts = open_predictor(Path(result.out, "model")), load_task(settings).scored.texts
     started = time.perf_counter()

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from sentbank.train.checkpoints import Checkpoints
+from sentbank.train.findings import candidate_probabilities
 from sentbank.train.methods import METHODS
 from sentbank.train.methods.lesson import Lesson
 from sentbank.train.models import Predictor, open_predictor
@@ -94,7 +95,8 @@ class _Stages:
         np.save(folder / LOGITS, self._teacher.logits(texts, team, description).astype(np.float32))
 
     def _train_student(self, team: Team, folder: Path) -> None:
-        lesson = Lesson(self.plan.for_the_student(), self.run, team, folder, self._open_baseline)
+        read_labels = partial(candidate_probabilities, self.plan, self.run)
+        lesson = Lesson(self.plan.for_the_student(), team, folder, self._open_baseline, read_labels)
         self._save(*METHODS[self.plan.settings.method](lesson), folder, "Scoring the student")
 
     def _save(self, model: Predictor, checks: Checks, folder: Path, description: str) -> None:

@@ -184,7 +184,7 @@ def test_the_target_is_the_query_and_is_labelled_with_what_it_fetches(train, tar
 
 
 def test_source_labels_never_judge_an_adapted_student(train, target, make_settings):
-    ruined = {"method": "pivots", "target": target, "candidates": 0, "learning_rate": 1e-9, "shots": 8}
+    ruined = {"target": target, "candidates": 0, "learning_rate": 1e-9, "shots": 8}
     result, _ = train(**ruined, dev=None, target_labels=make_settings().dev)
     assert (result.delivered, result.counts.gold) == ("student", 24 + 31)
     assert train(**ruined)[0].delivered == "baseline"

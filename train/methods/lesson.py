@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from sentbank.train.loop import Schedule
 from sentbank.train.models import Predictor, TextModel
 from sentbank.train.plan import Plan
-from sentbank.train.run_folder import RunFolder
 from sentbank.train.team import Team
 from sentbank.train.tuning import usual_learning_rate
 
@@ -15,10 +16,10 @@ from sentbank.train.tuning import usual_learning_rate
 @dataclass(frozen=True)
 class Lesson:
     plan: Plan
-    run: RunFolder
     team: Team
     folder: Path  # For findings, which are stored with the stage.
     open_baseline: Callable[[], Predictor]
+    read_labels: Callable[[], np.ndarray]  # The teacher's probabilities for the candidates.
 
     def schedule(self, model: TextModel, epochs: int, rate: float = 1.0) -> Schedule:
         """The student's, as the user set it, or else with these epochs and this multiple of the usual rate."""

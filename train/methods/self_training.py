@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from sentbank.train.batches import Ragged
-from sentbank.train.findings import candidate_probabilities
 from sentbank.train.methods.lesson import Lesson
 from sentbank.train.models import Predictor, switch_off_dropout
 from sentbank.train.results import KEPT, Checks
@@ -16,7 +15,7 @@ from sentbank.train.tuning import fine_tune, fresh_model, usual_epochs
 
 def self_training(lesson: Lesson) -> tuple[Predictor, Checks]:
     plan, settings = lesson.plan, lesson.plan.settings
-    probabilities = candidate_probabilities(plan, lesson.run)
+    probabilities = lesson.read_labels()
     places = Ragged(answer_counts(plan.candidates, plan.tagging))
     groups = group_probabilities(probabilities, places, plan.tagging)
     gold_groups = _groups(plan.gold)
