@@ -58,15 +58,10 @@ class Teacher:
 def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team, folder: Path) -> None:
     """Write to `folder` what `open_teacher` needs, and the teacher's logits for the scored texts."""
     members = plan.teachers or choose_members(plan, baseline.tokenize(plan.gold.texts).lengths, team)
-    order = np.random.default_rng(plan.settings.seed).permutation(len(plan.gold))
-    places = plan.gold.places
-    probed = order[: max(1, np.searchsorted(np.cumsum(places.counts[order]), _MAX_PROBED_ANSWERS, side="right"))]
-    texts, labels = [plan.gold.texts[row] for row in probed], np.array(plan.gold.labels)[places[probed]]
-
-    speakers: list[_Speaker] = []
-    gold_voices = {}
-    for member in members:
-        place, probes = folder / str(len(speakers)), None
+    texts, labels = _probed_gold(plan)
+    speakers, gold_voices = [], {}
+    for number, member in enumerate(members):
+        place, probes = folder / str(number), None
         if member.model and member.kind == "finetune":
             model = fresh_model(member.model, plan)
             tune_on_gold(model, plan, team, f"Fine-tuning the teacher ({member.model.name})", sweep=False)
@@ -77,31 +72,22 @@ def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team,
         if source.reader.widths or not isinstance(source.reader, Trained):
             rows = source.reader.logits(texts, team, f"Fitting {member}")
             probes, gold_voices[member] = fit_probes(rows, source.reader.widths, np.eye(len(plan.classes))[labels])
+            np.savez(place.with_suffix(".npz"), **asdict(probes))
         speakers.append(_Speaker(member, source, probes))
 
-    owners = np.repeat(np.arange(len(members)), [len(s.probes.loudness) if s.probes else 1 for s in speakers])
+    # For each voice, the number of its member.
+    owners = np.repeat(np.arange(len(members)), [len(one.probes.loudness) if one.probes else 1 for one in speakers])
     mix = _mix_from_gold(np.array([members[owner] in gold_voices for owner in owners]), gold_voices, labels, plan)
-    heard = np.ones(len(owners), bool)
     if plan.dev:
         voices = np.hstack([speaker.voices(plan.dev.texts, team, "Calibrating") for speaker in speakers])
-        weights = np.bincount(owners, mix.calibrated(voices, plan.dev.labels).weights)
-        heard = (weights >= min(_MIN_SHARE * weights.sum(), weights.max()))[owners]
-        mix = Mix(mix.weights[heard], mix.bias).calibrated(voices[:, heard], plan.dev.labels)
-        if plan.tagging:
-            mix = Mix(mix.weights, mix.bias + best_lean(mix(voices[:, heard]), plan))
-    shares = np.bincount(owners[heard], mix.weights + 1e-9)
-    kept = {number: speakers[number] for number in np.unique(owners[heard]).tolist()}
+        mix, owners = _mix_from_dev(mix, voices, owners, plan)
 
-    about = [
-        {"number": number, "member": speaker.member.model_dump(), "share": shares[number] / shares.sum()}
-        for number, speaker in kept.items()
-    ]
+    kept, shares = np.unique(owners).tolist(), np.bincount(owners, mix.weights + 1e-9)
+    about = [{"number": one, "member": members[one].model_dump(), "share": shares[one] / shares.sum()} for one in kept]
     (folder / TEACHER).write_text(json.dumps(about))
     np.savez(folder / _MIX, **asdict(mix))
-    for number, speaker in kept.items():
-        if speaker.probes:
-            np.savez(folder / f"{number}.npz", **asdict(speaker.probes))
-    np.save(folder / LOGITS, Teacher(list(kept.values()), mix).logits(plan.scored_texts, team, "Scoring the teacher"))
+    teacher = Teacher([speakers[number] for number in kept], mix)
+    np.save(folder / LOGITS, teacher.logits(plan.scored_texts, team, "Scoring the teacher"))
 
 
 def open_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team, folder: Path) -> Teacher:
@@ -117,6 +103,22 @@ def _source(member: Member, place: Path, plan: Plan, baseline: Predictor, librar
     if member.kind in ("baseline", "finetune"):
         return Remembering(Trained(baseline if member.kind == "baseline" else open_predictor(place), plan.classes))
     return library.reader(member, plan, team)
+
+
+def _probed_gold(plan: Plan) -> tuple[list[str], np.ndarray]:
+    """As many gold texts as a probe has use for, and their labels."""
+    rows, places = np.random.default_rng(plan.settings.seed).permutation(len(plan.gold)), plan.gold.places
+    rows = rows[: max(1, np.searchsorted(np.cumsum(places.counts[rows]), _MAX_PROBED_ANSWERS, side="right"))]
+    return [plan.gold.texts[row] for row in rows], np.array(plan.gold.labels)[places[rows]]
+
+
+def _mix_from_dev(start: Mix, voices: np.ndarray, owners: np.ndarray, plan: Plan) -> tuple[Mix, np.ndarray]:
+    """The mix of the voices whose members are worth hearing, and the owners of those."""
+    weights = np.bincount(owners, start.calibrated(voices, plan.dev.labels).weights)
+    heard = (weights >= min(_MIN_SHARE * weights.sum(), weights.max()))[owners]
+    mix = Mix(start.weights[heard], start.bias).calibrated(voices[:, heard], plan.dev.labels)
+    lean = best_lean(mix(voices[:, heard]), plan) if plan.tagging else 0
+    return Mix(mix.weights, mix.bias + lean), owners[heard]
 
 
 def _mix_from_gold(is_probed: np.ndarray, voices: dict[Member, np.ndarray], labels: np.ndarray, plan: Plan) -> Mix:
