@@ -30,7 +30,7 @@ VARIANTS = {
     "alike, random text": {"teacher": DEFAULTS.student, "candidates": 3000, "mode": "random"},
     "paper": {"teacher": "baseline", "labels": "hard", "candidates": 3000, "keep": 0.5},
 }
-WITH_EVERY_VARIANT = ("sst2", "trec")
+WITH_CONTROLS = ("sst2", "trec")
 
 
 def run(file: str, key: str, settings: TrainSettings, bank: str, out: Path) -> None:
@@ -41,7 +41,7 @@ def run(file: str, key: str, settings: TrainSettings, bank: str, out: Path) -> N
 def few_shot(tasks: Path, bank: str, work: Path, name: str) -> None:
     usual = few_shot_settings(tasks, name, work) | ONE_THREAD | {"seeds": len(SEEDS)}
     for variant, changes in VARIANTS.items():
-        if name in WITH_EVERY_VARIANT or variant != "default, random text":
+        if name in WITH_CONTROLS or "mode" not in changes:
             run("train-few-shot", f"{name}/{variant}", TrainSettings(**usual | changes), bank, work / name)
 
 
