@@ -106,6 +106,8 @@ def train(make_settings, find_candidates, tmp_path, monkeypatch):
         commit(run, stage, *rest)
 
     monkeypatch.setattr(RunFolder, "commit", logged_commit)
+    # The one rate that suits a tiny model. The jobs on Ray try all three.
+    monkeypatch.setattr("sentbank.train.tuning._SWEPT_RATES", (3.0,))
 
     def run(out=tmp_path / "out", find=find_candidates, **changes):
         computed.clear()
