@@ -18,7 +18,6 @@ COPY index index
 COPY retrieve retrieve
 COPY train train
 # The autoscaler of a VM cluster needs boto3, at whichever version suits s3fs.
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir --constraint constraints.txt . boto3
 
 # Ray's VM launcher mounts the token into ~/.ray with mode 600, owned by the VM's first user, whose id is 1000.
