@@ -1,22 +1,60 @@
 """Progress and notices, always on stderr."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from tqdm import tqdm
 
+from sentbank.bank.usage import measuring, meter
 
-def progress_bar(description: str, total: float | None, unit: str) -> tqdm:
+_SECONDS_WORTH_A_SUMMARY = 20
+
+
+class _MeteredBar(tqdm):
+    """For its length, a step of the stage that is being measured."""
+
+    def __init__(self, desc: str, unit: str, label: str, **options: Any) -> None:
+        self._meter = meter()
+        self._is_step = self._meter.begin(desc, unit)
+        super().__init__(desc=label + desc, unit=unit if unit == "B" else f" {unit}", **options)
+
+    def update(self, n: float | None = 1) -> None:
+        super().update(n)
+        if self._is_step:
+            self._meter.charge(done=n or 0)
+
+    def close(self) -> None:
+        super().close()
+        if self._is_step:
+            self._is_step = False
+            self._meter.end()
+
+
+def progress_bar(description: str, total: float | None, unit: str, label: str = "") -> tqdm:
     """A bar with rate and time left, which appears only once the work has taken a second."""
-    return tqdm(
-        desc=description,
+    return _MeteredBar(
+        description,
+        unit,
+        label,
         total=total,
-        unit=unit if unit == "B" else f" {unit}",
         unit_scale=total is None or total >= 1000,
         smoothing=0.05,
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 15,
         file=sys.stderr,
     )
+
+
+@contextmanager
+def summarised(stage: str) -> Iterator[None]:
+    """Say at the end where the time went, unless it was short, or a recipe is measuring and will."""
+    is_outermost = not meter().usage.stage
+    with measuring(stage) as usage:
+        yield
+    if is_outermost and usage.seconds >= _SECONDS_WORTH_A_SUMMARY:
+        notice(str(usage))
 
 
 def format_bytes(size: int) -> str:

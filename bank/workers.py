@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Record, Store, blobs_in, fingerprint
+from sentbank.bank.usage import meter
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
@@ -92,8 +93,9 @@ def map_resumably(
     # A receipt counts only while the files that it names are still there.
     lost = set(store.incomplete(blobs_in(list(receipts.values()))))
     receipts = {position: receipt for position, receipt in receipts.items() if lost.isdisjoint(blobs_in(receipt))}
-    for position, receipt in receipts.items():
-        on_done(units[position], receipt)
+    with meter().recalling():
+        for position, receipt in receipts.items():
+            on_done(units[position], receipt)
     pending = [position for position in range(len(units)) if position not in receipts]
     run: Callable[[Unit], Receipt] = partial(_run_and_record, store, folder, function)
     if isinstance(function, Staged):

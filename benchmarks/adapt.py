@@ -3,7 +3,8 @@
     python -m benchmarks.adapt TASKS_FOLDER BANK WORK_FOLDER SEEDS RUN...
 
 A RUN is `weights`, `cvt`, `pheme:EVENT`, `amazon:DOMAIN`, `ablations:DOMAIN`, `pivots:SOURCE:TARGET` or
-`few:SOURCE:TARGET`. No target label chooses anything. Recorded results are not run again.
+`few:SOURCE:TARGET`. No target label chooses anything. Settings were tuned on movie2 to camera, and on
+germanwings-crash. Recorded results are not run again.
 """
 
 import sys
@@ -17,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.train import DEFAULTS, ONE_THREAD
 from benchmarks.train_tasks import few_shot_settings, record, recorded, summary, write_examples
 from examples.bigcn_rumours import leave_out, load_threads
-from sentbank.api.models import candidate_finder
+from sentbank.api.models import bank_for_training
 from sentbank.train.examples import Examples, read_examples
 from sentbank.train.loop import Schedule, fit
 from sentbank.train.methods.adaptation import WithFeatures
@@ -30,8 +31,10 @@ from sentbank.train.settings import TrainSettings
 from sentbank.train.team import Team
 
 AMAZON = ("books", "dvd", "electronics", "kitchen")
-SOURCE_EXAMPLES = 900
-TARGET_TEXTS = 800
+# Labelled source examples, and unlabelled target ones.
+REVIEWS = (900, 800)
+SENTENCES = (2000, 1000)
+SCORED = 1000
 SMALL = {"quick_baseline": True, "candidates": 0, "max_tokens": 64, **ONE_THREAD}
 PARTS = {"no adversary": ["adversary"], "no weights": ["weights"], "neither": ["adversary", "weights"]}
 
@@ -50,30 +53,36 @@ class Benchmark:
     def train(self, key: str, folder: str, **settings: object) -> None:
         if len(recorded("adapt").get(key, {}).get("student", ())) < self.seeds:
             chosen = TrainSettings(**settings, seeds=self.seeds)
-            result = self_train(chosen, self.work / folder, candidate_finder(self.bank), in_this_process)
+            result = self_train(chosen, self.work / folder, bank_for_training(self.bank), in_this_process)
             runs = result.runs
             controls = {
                 name: [round(100 * run.controls[name].accuracy, 2) for run in runs] for name in runs[0].controls
             }
             record("adapt", key, summary(result) | controls)
 
-    def files(self, name: str, source: list[Path], target: list[str], test: list[Path]) -> dict[str, Path]:
-        files = {role: self.work / f"{name}-{role}.tsv" for role in ("train", "target", "test")}
-        write_examples(sample(source, SOURCE_EXAMPLES), files["train"])
-        write_examples(Examples(target, [""] * len(target)), files["target"])
-        write_examples(sample(test, 1000), files["test"])
-        return files
+    def files(self, name: str, **roles: Examples) -> dict[str, Path]:
+        for role, examples in roles.items():
+            write_examples(examples, self.work / f"{name}-{role}.tsv")
+        return {role: self.work / f"{name}-{role}.tsv" for role in roles}
 
     def reviews(self, domain: str) -> dict[str, object]:
         folder = self.tasks / "amazon"
         source = [folder / other / "train.tsv" for other in AMAZON if other != domain]
         texts = np.random.default_rng(0).permutation((folder / domain / "unlabeled.txt").read_text().splitlines())
-        return self.files(domain, source, texts[:TARGET_TEXTS].tolist(), [folder / domain / "test.tsv"]) | SMALL
+        target = Examples(texts[: REVIEWS[1]].tolist(), [""] * REVIEWS[1])
+        # The target's own training file trains nothing here, and its test file alone has only 400 reviews.
+        scored = sample([folder / domain / "test.tsv", folder / domain / "train.tsv"], SCORED)
+        return self.files(domain, train=sample(source, REVIEWS[0]), target=target, test=scored) | SMALL
 
-    def sentences(self, source: str, target: str, texts: int = TARGET_TEXTS) -> dict[str, object]:
+    def sentences(self, source: str, target: str, texts: int = SENTENCES[1]) -> dict[str, object]:
         folder = self.tasks / "yu_jiang"
-        unlabelled, test = sample([folder / target / "train.tsv"], texts).texts, [folder / target / "test.tsv"]
-        return self.files(f"{source}-{target}", [folder / source / "train.tsv"], unlabelled, test) | SMALL
+        unlabelled = sample([folder / target / "train.tsv"], texts).texts
+        return SMALL | self.files(
+            f"{source}-{target}",
+            train=sample([folder / source / "train.tsv"], SENTENCES[0]),
+            target=Examples(unlabelled, [""] * len(unlabelled)),
+            test=sample([folder / target / "test.tsv", folder / target / "dev.tsv"], SCORED),
+        )
 
     def amazon(self, domain: str) -> None:
         methods = {"DANN": {"method": "dann"}, "DaMSTF": {"method": "damstf"}}
@@ -85,6 +94,8 @@ class Benchmark:
             self.train(
                 f"amazon/{domain}/DaMSTF, {name}", domain, **self.reviews(domain), method="damstf", without=without
             )
+        few = self.files(domain, target_labels=sample([self.tasks / "amazon" / domain / "dev.tsv"], 100))
+        self.train(f"amazon/{domain}/DaMSTF, 100 target labels", domain, **self.reviews(domain), **few, method="damstf")
 
     def pivots(self, source: str, target: str) -> None:
         self.train(f"pivots/{source}/{target}", f"{source}-{target}", **self.sentences(source, target), method="pivots")
@@ -106,7 +117,7 @@ class Benchmark:
 
     def weights(self) -> None:
         """A model learns 1,000 labels of which 30% are flipped, and then they are weighed against 100 right ones."""
-        examples, areas = sample([self.tasks / "sst2/train.tsv"], 1100), []
+        examples, areas = sample([self.tasks / "yu_jiang/laptop/train.tsv"], 1100), []
         for seed in range(self.seeds):
             rng, team = np.random.default_rng(seed), Team()
             rows, clean = np.split(rng.permutation(1100), [1000])
@@ -115,7 +126,7 @@ class Benchmark:
             model = Classifier.start(find_model(DEFAULTS.student, "--student"), ["0", "1"], 64, seed)
             tokens, schedule = (
                 model.tokenize(examples.texts),
-                Schedule(learning_rate=5e-5, epochs=1, batch_size=32, seed=seed),
+                Schedule(learning_rate=1e-4, epochs=2, batch_size=32, seed=seed),
             )
             fit(model, Subset(tokens, rows), targets[rows], schedule, team)
             head = CachedHead(read(WithFeatures(model), tokens, np.arange(1100), team))

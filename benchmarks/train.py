@@ -9,14 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import torch
 
 from benchmarks.train_tasks import SEEDS, few_shot_settings, record, recorded, summary
-from sentbank.api.models import candidate_finder
+from sentbank.api.models import bank_for_training
 from sentbank.train.models import open_predictor
 from sentbank.train.pipeline import in_this_process, self_train
 from sentbank.train.settings import TrainSettings
-from sentbank.train.tasks import load_task
 from sentbank.train.team import Team
 
 DEFAULTS = TrainSettings(train="unused")
@@ -30,18 +30,18 @@ VARIANTS = {
     "alike, random text": {"teacher": DEFAULTS.student, "candidates": 3000, "mode": "random"},
     "paper": {"teacher": "baseline", "labels": "hard", "candidates": 3000, "keep": 0.5},
 }
-WITH_CONTROLS = ("sst2", "trec")
+WITH_BOTH_CONTROLS = ("sst2", "trec")
 
 
 def run(file: str, key: str, settings: TrainSettings, bank: str, out: Path) -> None:
     if key not in recorded(file):
-        record(file, key, summary(self_train(settings, out, candidate_finder(bank), in_this_process)))
+        record(file, key, summary(self_train(settings, out, bank_for_training(bank), in_this_process)))
 
 
 def few_shot(tasks: Path, bank: str, work: Path, name: str) -> None:
     usual = few_shot_settings(tasks, name, work) | ONE_THREAD | {"seeds": len(SEEDS)}
     for variant, changes in VARIANTS.items():
-        if name in WITH_CONTROLS or "mode" not in changes:
+        if name in WITH_BOTH_CONTROLS or variant != "default, random text":
             run("train-few-shot", f"{name}/{variant}", TrainSettings(**usual | changes), bank, work / name)
 
 
@@ -55,8 +55,9 @@ def distil(tasks: Path, bank: str, work: Path, name: str) -> None:
         return
     files = {split: tasks / name / f"{split}.tsv" for split in ("train", "dev", "test")}
     settings = TrainSettings(**files, **ONE_THREAD, candidates=30_000)
-    result = self_train(settings, work / f"distil-{name}", candidate_finder(bank), in_this_process)
-    student, texts = open_predictor(Path(result.out, "model")), load_task(settings).scored.texts
+    result = self_train(settings, work / f"distil-{name}", bank_for_training(bank), in_this_process)
+    student = open_predictor(Path(result.out, "model"))
+    texts = pq.read_table(Path(result.out, "pseudo_labels.parquet"))["text"].to_pylist()[::10]
     started = time.perf_counter()
     student.logits(texts, Team())
     rates = {

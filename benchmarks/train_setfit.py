@@ -25,7 +25,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from benchmarks.train_tasks import SEEDS, TASKS, few_shot_settings, record, recorded
 from sentbank.train.batches import without_much_padding
 from sentbank.train.settings import TrainSettings
-from sentbank.train.tasks import load_task
+from sentbank.train.tasks import load_tasks
 
 PAPER_ITERATIONS = 20
 
@@ -41,7 +41,7 @@ def in_pieces(network, forward, input_ids, attention_mask, **_):
 
 
 def run(settings: TrainSettings, work: Path) -> dict[str, float]:
-    task = load_task(settings)
+    task = load_tasks(settings)[settings.seed]
     gold, dev, test = (np.array(task.answers(part).labels) for part in (task.gold, task.dev, task.scored))
     model = SetFitModel.from_pretrained(settings.student)
     model.model_body.max_seq_length = settings.max_tokens

@@ -4,7 +4,7 @@ import io
 import math
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from sentbank.bank.manifest import Manifest
 from sentbank.bank.parts import sample_sentences
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
-from sentbank.bank.workers import Workers, map_resumably
+from sentbank.bank.usage import step
+from sentbank.bank.workers import Result, Unit, Workers, map_resumably
 from sentbank.index.codebook import Codebook
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
@@ -53,7 +54,7 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, re
         table = _distil(store, workers, work, manifest, model) if wanted.name.static else None
         sample = sample_sentences(store, manifest, count, seed=1)["text"]
         vectors = _encode(store, workers, work, "Sampling", table or model, sample)
-    [(_, codebook)] = workers.map(partial(_train_codebook, store, layout), [vectors], gpu=True)
+    codebook = _alone(workers, "Training the codebook", partial(_train_codebook, store, layout), vectors)
     irreplaceable = [codebook, *(table or {}).values()]
     return Space(
         name=str(wanted.name) if wanted else "given vectors",
@@ -89,8 +90,13 @@ def _distil(store: Store, workers: Workers, work: str, manifest: Manifest, model
     tokens = pa.chunked_array([vocabulary(fetch_encoder(store, model))])
     vectors = _encode(store, workers, work, "Encoding the vocabulary", model, tokens)
     vectors += _encode(store, workers, work, "Distilling", model, sample)
-    [(_, table)] = workers.map(partial(_fit_table, store, model, sample), [vectors], gpu=True)
-    return table
+    return _alone(workers, "Fitting the table", partial(_fit_table, store, model, sample), vectors)
+
+
+def _alone(workers: Workers, title: str, function: Callable[[Unit], Result], unit: Unit) -> Result:
+    with step(title):
+        [(_, result)] = workers.map(function, [unit], gpu=True)
+    return result
 
 
 def _encode(

@@ -3,33 +3,40 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from threadpoolctl import threadpool_limits
 
-from sentbank.bank.actors import own_errors
+from sentbank.bank.actors import LOST, own_errors
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.nodes import node_groups, possible, present_nodes
+from sentbank.bank.sharing import LocalPaths
 from sentbank.bank.store import Blob, Store
 from sentbank.index.generation import ShardFiles
 from sentbank.retrieve.placement import Holding, Node, place
 from sentbank.retrieve.shards import LoadedShards, Shards
 
 _MAX_DEATHS_IN_A_CALL = 4
-_START_SECONDS = 300
-_LOST = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ActorUnschedulableError)
+_START_SECONDS = 900
+# All that is counted on of a node that an autoscaler has yet to add.
+_BYTES_A_CPU_TO_COME = 2 << 30
 
 
 class _Holder:
-    def __init__(self, store: Store, codebook: Blob, files: Sequence[ShardFiles], threads: int) -> None:
+    def __init__(
+        self, store: Store, paths: LocalPaths, codebook: Blob, files: Sequence[ShardFiles], threads: int
+    ) -> None:
+        self._require_visible = cache(paths.require_visible)
         self._shards = LoadedShards(store, codebook, files)
         threadpool_limits(threads)
 
     def call(self, method: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        self._require_visible()
         return self._shards.call(method, arguments)
 
 
@@ -99,12 +106,25 @@ class _RemoteShards:
                     try:
                         answers |= ray.get(answer)
                         break
-                    except _LOST:
+                    except LOST:
                         team.replace(replica)
                         if not deaths_left:
                             raise
                 replica, answer = ask(team)
         return {number: answers[number] for number in arguments}
+
+
+def _holdings(sizes: list[int], limit: int | None, replicas: int) -> list[Holding]:
+    nodes = [
+        Node(node["NodeID"], int(node["Resources"].get("memory", 0)), max(1, int(node["Resources"]["CPU"])))
+        for node in present_nodes()
+        if node["Resources"].get("CPU")
+    ]
+    with suppress(SentbankError):
+        return place(sizes, nodes, limit, replicas)
+    # An actor that asks for a node which is not there goes wherever there is room, or makes an autoscaler add some.
+    to_come = [Node(ray.NodeID.from_random().hex(), cpus * _BYTES_A_CPU_TO_COME, cpus) for cpus in possible("CPU")]
+    return place(sizes, [node for node in to_come if node.cpus] if node_groups() else nodes, limit, replicas)
 
 
 @contextmanager
@@ -121,12 +141,8 @@ def on_actors(
     They reserve memory but no CPU, so they can never keep a build or a training job from its cores, nor wait for one.
     """
     connect()
-    nodes = [
-        Node(node["NodeID"], int(node["Resources"].get("memory", 0)), max(1, int(node["Resources"]["CPU"])))
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU")
-    ]
-    holdings = place([shard.scan.size for shard in files], nodes, limit, replicas)
+    holdings = _holdings([shard.scan.size for shard in files], limit, replicas)
+    paths = LocalPaths.among([store.url])
     # One replica of a holding works at a time, so replicas do not divide a node's CPUs further.
     busy = Counter(node for holding in holdings for node in set(holding.nodes))
     holder = ray.remote(num_cpus=0)(_Holder)
@@ -134,7 +150,7 @@ def on_actors(
     def start(holding: Holding, node: Node) -> _Replica:
         near = NodeAffinitySchedulingStrategy(node.id, soft=True, _spill_on_unavailable=True)
         placed = holder.options(memory=holding.memory, scheduling_strategy=near)
-        actor = placed.remote(store, codebook, files, max(1, node.cpus // busy[node]))
+        actor = placed.remote(store, paths, codebook, files, max(1, node.cpus // busy[node]))
         started = actor.call.remote(bool, {})
         return _Replica(node, actor, started, actor.call.remote(bool, dict.fromkeys(holding.shards, ())))
 

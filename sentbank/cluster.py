@@ -9,6 +9,7 @@ from pathlib import Path
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import atomic_file
+from sentbank.bank.usage import Meter
 
 _embedded_sessions: set[str] = set()
 
@@ -18,15 +19,17 @@ def connect(address: str | None = None) -> None:
 
     If this process is already connected to Ray, that connection is used.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        return
-    # Under `uv run`, Ray would upload the working directory and launch every worker through uv.
-    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
-    address = address or os.environ.get("RAY_ADDRESS")
-    if address and address != "local":
-        _join(address)
-    else:
-        _start_embedded()
+    if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+        # Under `uv run`, Ray would upload the working directory and launch every worker through uv.
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+        address = address or os.environ.get("RAY_ADDRESS")
+        if address and address != "local":
+            _join(address)
+        else:
+            _start_embedded()
+    from sentbank.bank.nodes import publish
+
+    Meter.publish = publish
 
 
 def is_embedded() -> bool:
@@ -60,30 +63,35 @@ def _join(address: str) -> None:
         ) from error
 
 
-def _start_embedded() -> None:
-    """A plain `ray.init()` listens on every interface and queries cloud metadata addresses. This does neither."""
-    os.environ.update(
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On Linux too, this binds loopback and skips the route probe.
-        RAY_AUTH_MODE="token",
-    )
-    # Ray keeps the first token that it reads, so a second start in this process must use the same one.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    import ray
-    from ray._private import ray_constants
-
-    # Ray reads these variables on import, which the caller may have done already.
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    ray._raylet.Config.initialize("")
-
+def confined_environment() -> dict[str, str]:
+    """What to start Ray with. Left alone, it listens on every interface and queries cloud metadata addresses."""
     # This file in HOME is Ray's only switch for the metadata queries. It is read in the background, so it stays.
     private_home = cache_folder("ray-home")
     with atomic_file(private_home / "ray_bootstrap_config.yaml") as file:
         file.write(b"{}")
+    return {
+        "HOME": str(private_home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this binds loopback and skips the route probe.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_AUTH_MODE": "token",
+        # Ray keeps the first token that it reads, so a second start in this process must use the same one.
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+    }
+
+
+def _start_embedded() -> None:
     home = str(Path.home())
-    os.environ["HOME"] = str(private_home)
+    os.environ.update(confined_environment())
     try:
+        import ray
+        from ray._private import ray_constants
+
+        # Ray reads these variables on import, which the caller may have done already.
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        ray._raylet.Config.initialize("")
         ray.init(
             address="local",
             include_dashboard=False,

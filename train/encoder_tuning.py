@@ -1,6 +1,8 @@
 """Tuning a sentence encoder on paraphrases against hard negatives, as SentAugment's SASE is tuned."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,17 @@ from sentence_transformers.sentence_transformer.losses import (
 from sentence_transformers.util import cos_sim
 from torch import Tensor, nn
 
-from sentbank.index.encoders.prepare import usual_prompts
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.store import Store
+from sentbank.index.encoders.prepare import DEFAULT_MODEL, EncoderName, usual_prompts
 from sentbank.train.batches import Ragged
+from sentbank.train.events import Display
 from sentbank.train.loop import Batch, Schedule, fit, given_losses
-from sentbank.train.pairs import Pairs, Similarity
+from sentbank.train.pairs import Pairs, Similarity, TunedEncoder, read_paraphrases, read_rated_pairs
 from sentbank.train.pretrained import loading
 from sentbank.train.team import Team
 
+Location = str | os.PathLike[str]
 _MARGIN = 0.4
 
 
@@ -103,3 +109,25 @@ class EncoderTuner:
     def _encode(self, texts: list[str]) -> np.ndarray:
         with torch.no_grad(), self._team.autocast():
             return self._encoder.encode(texts, prompt=self._prompt, normalize_embeddings=True, show_progress_bar=False)
+
+
+def tune_encoder(
+    pairs: Location, out: Location, encoder: Location | None, sts: Location | None, loss: str, schedule: Schedule
+) -> TunedEncoder:
+    name, folder = EncoderName.parse(os.fspath(encoder or DEFAULT_MODEL)), Store(out)
+    if name.static:
+        raise SentbankError(f"A static encoder is made from a model. Tune {name.model}, then index with static:DIR.")
+    if loss not in ("margin", "ranking"):
+        raise SentbankError(f"--loss should be 'margin' or 'ranking', not {loss!r}.")
+    if not (schedule.epochs >= 1 and schedule.batch_size >= 1 and 0 < schedule.learning_rate < 1):
+        raise SentbankError("--epochs and --batch-size should be at least 1, and --learning-rate between 0 and 1.")
+    if not folder.is_local or not os.fspath(out) or folder.names(""):
+        raise SentbankError(f"--out {folder.url} should be a new or empty folder on this machine.")
+    paraphrases, rated = read_paraphrases(pairs), read_rated_pairs(sts) if sts else None
+
+    tuner = EncoderTuner(name.model, Team.on_this_machine(Display()))
+    before = tuner.similarity(rated) if rated else None
+    tuner.tune(paraphrases, loss, replace(schedule, whole_batches=True))
+    tuner.save(Path(folder.root))
+    after = tuner.similarity(rated) if rated else None
+    return TunedEncoder(path=folder.url, pairs=len(paraphrases.first), before=before, after=after)

@@ -12,7 +12,6 @@ import pyarrow as pa
 from scipy.special import softmax
 
 from sentbank.bank.urls import public_name
-from sentbank.train.batches import Ragged
 from sentbank.train.plan import Plan, Trial
 from sentbank.train.results import (
     CHECKS,
@@ -30,7 +29,7 @@ from sentbank.train.results import (
     TrainResult,
 )
 from sentbank.train.run_folder import RunFolder
-from sentbank.train.scoring import answer_counts
+from sentbank.train.scoring import answer_places
 from sentbank.train.selection import group_probabilities
 from sentbank.train.tags import in_iob2
 from sentbank.train.teachers.names import Member
@@ -78,7 +77,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
     )
     confusion = np.zeros((len(task.classes),) * 2, int)
     np.add.at(confusion, (task.answers(task.scored).labels, run.array(plan.student_stage, LOGITS).argmax(axis=1)), 1)
-    places = Ragged(answer_counts(plan.candidates, plan.tagging))
+    places = answer_places(plan.candidates, plan.tagging)
     stage = plan.student_stage
     return Findings(
         result=result,
@@ -127,7 +126,7 @@ def _pseudo_labels(sentences: pa.Table, probabilities: np.ndarray, plan: Plan) -
     spread = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), len(plan.classes))
     taught = {"label": labels, "confidence": probabilities.max(axis=1), "probabilities": spread}
     if plan.tagging:
-        places = Ragged(answer_counts(sentences["text"].to_pylist(), tagging=True))
+        places = answer_places(sentences["text"].to_pylist(), tagging=True)
         offsets = np.append(places.starts, len(probabilities)).astype(np.int32)
         tags = pa.ListArray.from_arrays(offsets, labels).to_pylist()
         taught = {

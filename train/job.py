@@ -1,4 +1,4 @@
-"""The Ray Train job: placing workers, joining them into a team, and bringing their progress and errors home."""
+"""The Ray Train job: starting workers, joining them into a team, and bringing their progress and errors home."""
 
 import ipaddress
 import os
@@ -6,8 +6,9 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from contextvars import copy_context
 from datetime import timedelta
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -17,17 +18,21 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.execution.failure_handling.default import RETRYABLE_CONTROLLER_ERRORS
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
 from sentbank.bank.errors import SentbankError
-from sentbank.train.events import Event, show
+from sentbank.bank.nodes import count_lost_nodes, possible, present
+from sentbank.bank.progress import notice
+from sentbank.train.crews import Cluster, Crew
+from sentbank.train.events import Assembled, Event, show
 
 if TYPE_CHECKING:
     from sentbank.train.team import Team
 
 _RESTARTS = 2
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 90
 _COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 
 
@@ -43,41 +48,52 @@ class _OwnProcessGroup(BackendConfig):
         return _SharedGpus
 
 
-def available_workers(workers: int | None) -> ray.train.ScalingConfig:
-    return place_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], workers)
+def cluster_now() -> Cluster:
+    resource = "GPU" if sum(possible("GPU")) else "CPU"
+    return Cluster(resource, present(resource), possible(resource))
 
 
-def run_job(work: Callable[["Team"], None], scaling: ray.train.ScalingConfig) -> None:
-    """Run `work` on every worker of a connected Ray. If one dies, all start again, so `work` should resume."""
+def run_job(work: Callable[["Team"], None], workers: int | None, *, among: int = 1, label: str = "") -> None:
+    """Run `work` on every worker of a connected Ray. If one dies, all start again, so `work` should resume.
+
+    The job is one of `among` that share the cluster. `label` goes before what it prints.
+    """
+    with _own_errors():
+        while True:
+            cluster, lost_before = cluster_now(), count_lost_nodes()
+            crew = cluster.crew(workers and min(workers, max(1, sum(cluster.possible))), among)
+            try:
+                return _fit(work, crew, label, elastic=len(cluster.possible) > 1)
+            except ray.train.WorkerGroupError:
+                # Nodes that leave are not the job's fault, however often it happens.
+                if count_lost_nodes() == lost_before:
+                    raise
+            except ray.train.ControllerError as error:
+                # The nodes that this crew was cut to fit may be gone.
+                if not isinstance(error.controller_failure, RETRYABLE_CONTROLLER_ERRORS):
+                    raise
+                notice(f"{label}Still waiting for room in Ray for {crew}.")
+
+
+def _fit(work: Callable[["Team"], None], crew: Crew, label: str, *, elastic: bool) -> None:
+    """An `elastic` job makes do with the workers that it can get, and takes more as nodes join."""
+    scaling = ray.train.ScalingConfig(
+        num_workers=(1, crew.workers) if elastic and crew.workers > 1 else crew.workers,
+        use_gpu=crew.resource == "GPU",
+        resources_per_worker={crew.resource: crew.each},
+    )
+    failures = ray.train.FailureConfig(max_failures=_RESTARTS, controller_failure_limit=0)
     # Results go to the run's own folder, so Ray's storage holds only the notes of its controller, on this node.
-    with _events_on_stderr(scaling) as events, TemporaryDirectory(prefix="sentbank-") as notes, _own_errors():
+    with _events_on_stderr(crew, label) as events, TemporaryDirectory(prefix="sentbank-") as notes:
         DataParallelTrainer(
-            partial(_work_in_team, work, events, scaling),
+            partial(_work_in_team, work, events, crew),
             backend_config=_OwnProcessGroup(),
             scaling_config=scaling,
-            run_config=ray.train.RunConfig(
-                name="sentbank", storage_path=notes, failure_config=ray.train.FailureConfig(max_failures=_RESTARTS)
-            ),
+            run_config=ray.train.RunConfig(name="sentbank", storage_path=notes, failure_config=failures),
         ).fit()
 
 
-def place_workers(nodes: Sequence[dict[str, float]], workers: int | None) -> ray.train.ScalingConfig:
-    """A GPU for each worker if there are GPUs, or else as many CPUs as each can have. No worker spans nodes."""
-    resource = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
-    sizes = [int(node.get(resource, 0)) for node in nodes]
-    workers = workers or (sum(sizes) if resource == "GPU" else 1)
-    if workers > sum(sizes):
-        raise SentbankError(
-            f"Training needs a {resource} for each of {workers} workers, and Ray has {sum(sizes)}. "
-            "Lower --workers, or add nodes."
-        )
-    if resource == "GPU":
-        return ray.train.ScalingConfig(num_workers=workers, use_gpu=True)
-    cpus = max(cpus for cpus in range(1, max(sizes) + 1) if sum(size // cpus for size in sizes) >= workers)
-    return ray.train.ScalingConfig(num_workers=workers, resources_per_worker={"CPU": cpus})
-
-
-def _work_in_team(work: Callable[["Team"], None], events: Queue, scaling: ray.train.ScalingConfig) -> None:
+def _work_in_team(work: Callable[["Team"], None], events: Queue, crew: Crew) -> None:
     # Imported here, so that Ray's controller, which loads this module, starts without torch.
     import torch
     from ray.train.torch import get_device
@@ -86,12 +102,13 @@ def _work_in_team(work: Callable[["Team"], None], events: Queue, scaling: ray.tr
 
     context = ray.train.get_context()
     team = Team(context.get_world_rank(), context.get_world_size(), get_device(), events.put)
-    if scaling.use_gpu:
+    if crew.resource == "GPU":
         torch.cuda.set_device(team.device)
     else:
-        torch.set_num_threads(scaling.resources_per_worker["CPU"])
+        torch.set_num_threads(crew.each)
     if team.size > 1:
         _join_process_group(team)
+    team.tell(Assembled(team.size, on_gpus=crew.resource == "GPU"))
     work(team)
     if team.size > 1:
         torch.distributed.destroy_process_group()
@@ -117,7 +134,7 @@ def _join_process_group(team: "Team") -> None:
 
 
 @contextmanager
-def _events_on_stderr(scaling: ray.train.ScalingConfig) -> Iterator[Queue]:
+def _events_on_stderr(crew: Crew, label: str) -> Iterator[Queue]:
     """A queue whose events this process draws. Workers' own output never reaches the user."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
@@ -127,13 +144,13 @@ def _events_on_stderr(scaling: ray.train.ScalingConfig) -> Iterator[Queue]:
             try:
                 event = events.get(timeout=_PATIENCE_SECONDS)
             except Empty:
-                yield f"Still waiting for training to start. It needs {scaling.total_resources} to be free in Ray."
+                yield f"Training has yet to start. It needs room in Ray for {crew}."
                 event = events.get()
             while event is not None:
                 yield event
                 event = events.get()
 
-    drawing = threading.Thread(target=show, args=(arrivals(),), daemon=True)
+    drawing = threading.Thread(target=copy_context().run, args=(show, arrivals(), label), daemon=True)
     drawing.start()
     try:
         yield events

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 from sentbank.bank.errors import SentbankError
-from sentbank.train.batches import Ragged
 from sentbank.train.loop import infer
 from sentbank.train.pretrained import LIKE_BERT, Pretrained, quietly
-from sentbank.train.scoring import answer_counts
+from sentbank.train.scoring import answer_places
 from sentbank.train.team import Team
 from sentbank.train.tokens import Tokens, word_tokens
 
@@ -45,7 +44,7 @@ class TextModel(nn.Module):
     def logits(self, texts: Sequence[str], team: Team, description: str | None = None) -> np.ndarray:
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         outputs = infer(self, self.tokenize(list(rows)), team, description)
-        return outputs[Ragged(answer_counts(list(rows), self.tagging))[np.array([rows[text] for text in texts])]]
+        return outputs[answer_places(list(rows), self.tagging)[np.array([rows[text] for text in texts])]]
 
 
 class Predictor(TextModel):

@@ -12,8 +12,9 @@ from sentbank.train.settings import TrainSettings
 from sentbank.train.tasks import Task
 from sentbank.train.teachers.names import Member
 
-# Raise this when a stage comes to compute something else, so that old results are not reused.
+# Raise one when a stage comes to compute something else, so that old results are not reused.
 _RECIPE_VERSION = 2
+_STUDENT_VERSION = 2
 _CANDIDATES_PER_STAGE = 10_000
 
 
@@ -67,7 +68,7 @@ class Plan:
         chosen |= self._chosen("without", "meta_gradient") | {"in target": self.gold_in_target}
         chosen |= {"judged": bool(self.for_the_student().dev)}
         text = [name for name, _ in self.labelling_stages] or self.candidates
-        return "student-" + fingerprint(self.baseline_stage, text, chosen)
+        return "student-" + fingerprint(_STUDENT_VERSION, self.baseline_stage, text, chosen)
 
     @property
     def model_stages(self) -> dict[str, str]:

@@ -11,9 +11,9 @@ from sentbank.train.results import Scores
 from sentbank.train.tags import entities
 
 
-def answer_counts(texts: Sequence[str], tagging: bool) -> np.ndarray:
-    """How many rows of logits each text has."""
-    return np.array([text.count(" ") + 1 if tagging else 1 for text in texts], int)
+def answer_places(texts: Sequence[str], tagging: bool) -> Ragged:
+    """Each text's rows among the logits."""
+    return Ragged(np.array([text.count(" ") + 1 if tagging else 1 for text in texts], int))
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Answers:
     @property
     def places(self) -> Ragged:
         """Each text's rows among the labels."""
-        return Ragged(answer_counts(self.texts, self.tagging))
+        return answer_places(self.texts, self.tagging)
 
     @property
     def counts(self) -> np.ndarray:

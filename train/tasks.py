@@ -36,7 +36,9 @@ class Task:
         return Answers(self.classes, examples.tagging, examples.texts, [ids[label] for label in examples.answers])
 
 
-def load_task(settings: TrainSettings) -> Task:
+def load_tasks(settings: TrainSettings) -> dict[int, Task]:
+    """The division that each seed makes."""
+
     def read(url: str) -> Examples:
         return read_examples(url, text_column=settings.text_column, label_column=settings.label_column)
 
@@ -64,17 +66,19 @@ def load_task(settings: TrainSettings) -> Task:
 
     dev = read_with_known_labels(settings.dev) if settings.dev else None
     test = read_with_known_labels(settings.test) if settings.test else None
-    rng = np.random.default_rng(settings.seed)
-    split: Split = "test" if test else "dev" if dev else "held-out"
-    gold, spare = _draw_shots(train, settings.shots, rng)
-    if dev is None:
-        gold, dev = _improvise_dev(gold, spare, rng, needed=test is None)
-    if not (test or dev):
-        raise SentbankError(f"{name} is too small to hold examples out for scoring. Give --dev or --test.")
-    few = read_with_known_labels(settings.target_labels) if settings.target_labels else gold.take([])
-    gold = Examples(gold.texts + few.texts, gold.labels + few.labels, gold.tagging)
+    few = read_with_known_labels(settings.target_labels) if settings.target_labels else train.take([])
     target = read_target(settings.target, settings.text_column) if settings.target else []
-    return Task(classes, gold, len(few), target, dev, test or dev, split)
+    split: Split = "test" if test else "dev" if dev else "held-out"
+
+    def divide(rng: np.random.Generator) -> Task:
+        gold, spare = _draw_shots(train, settings.shots, rng)
+        gold, tuned_on = _improvise_dev(gold, spare, rng, needed=test is None) if dev is None else (gold, dev)
+        if not (test or tuned_on):
+            raise SentbankError(f"{name} is too small to hold examples out for scoring. Give --dev or --test.")
+        gold = Examples(gold.texts + few.texts, gold.labels + few.labels, gold.tagging)
+        return Task(classes, gold, len(few), target, tuned_on, test or tuned_on, split)
+
+    return {seed: divide(np.random.default_rng(seed)) for seed in range(settings.seed, settings.seed + settings.seeds)}
 
 
 def _draw_shots(train: Examples, shots: int | None, rng: np.random.Generator) -> tuple[Examples, Examples]:

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from sentbank.bank.errors import SentbankError
 from sentbank.retrieve.service.batching import ANSWER_SECONDS
 
-_HEADERS = {
+SAFETY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -54,7 +54,7 @@ def answering(app: ASGIApp, listener: socket.socket, max_queue: int) -> Iterator
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        headers=list(_HEADERS.items()),
+        headers=list(SAFETY_HEADERS.items()),
         limit_concurrency=2 * max_queue + _CONNECTIONS_BEYOND_QUEUES,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=ANSWER_SECONDS,

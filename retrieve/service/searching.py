@@ -1,8 +1,10 @@
 """What runs beside the shards: searches in, plain rows out."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -32,6 +34,21 @@ class HeldSearcher:
 
     def close(self) -> None:
         self._opened.close()
+
+
+@contextmanager
+def in_this_process(
+    open_version: Callable[[int], AbstractContextManager[Searcher]], version: int
+) -> Iterator[Callable[..., Any]]:
+    """With `open_version` bound, this deploys a version as one searcher that the callers take turns at."""
+    turn = threading.Lock()
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        with turn:
+            return held.call(function, *arguments)
+
+    with closing(HeldSearcher(partial(open_version, version))) as held:
+        yield call
 
 
 def find(searcher: Searcher, searches: list[Search]) -> list[Rows]:

@@ -7,6 +7,7 @@ A mistake raises `SentbankError`. Each function imports its own stage, so that n
 
 from sentbank.api.models import demo, export_model, predict, train, tune_encoder
 from sentbank.api.queries import open_bank, retrieve, search
+from sentbank.api.recipes import run, submit
 from sentbank.api.sentences import compact, delete, export, ingest, verify
 from sentbank.api.serving import open_service, serve
 from sentbank.api.vectors import encode, export_index, index, info, plan
@@ -27,8 +28,10 @@ __all__ = [
     "plan",
     "predict",
     "retrieve",
+    "run",
     "search",
     "serve",
+    "submit",
     "train",
     "tune_encoder",
     "verify",

@@ -25,10 +25,10 @@ def wants_ray(address: str | None, workers: int | None) -> bool:
     return workers is not None or bool(address or os.environ.get("RAY_ADDRESS"))
 
 
-def worker_pool(address: str | None, limit: int | None) -> RayWorkers:
+def worker_pool(address: str | None, limit: int | None, *reads: Location | None) -> RayWorkers:
     from sentbank.bank.actors import RayWorkers
 
-    return RayWorkers(partial(connect, address), limit)
+    return RayWorkers(partial(connect, address), limit, [os.fspath(url) for url in reads if url])
 
 
 def shard_opener(address: str | None, workers: int | None, replicas: int = 1) -> OpenShards:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import os
-from functools import partial
-from pathlib import Path
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from sentbank.api.queries import open_bank
-from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
-from sentbank.bank.store import Store
+from sentbank.bank.progress import summarised
+from sentbank.bank.store import Store, fingerprint
 from sentbank.cluster import connect
-from sentbank.index.encoders.prepare import DEFAULT_MODEL, EncoderName
 from sentbank.index.generation import Generation
 from sentbank.outputs import Location, Saved, check_output, deliver_tables, new_file
 from sentbank.train.texts import read_texts
 
 if TYPE_CHECKING:
+    from sentbank.retrieve.searcher import Searcher
     from sentbank.train.onnx_export import ExportedModel
     from sentbank.train.pairs import TunedEncoder
-    from sentbank.train.pipeline import FindCandidates
     from sentbank.train.results import TrainResult
+    from sentbank.train.retrieval import Bank
 
 
 def demo(out: Location = "demo-out", *, address: str | None = None) -> TrainResult:
@@ -44,26 +43,30 @@ def train(
     from sentbank.train.pipeline import on_ray, self_train
     from sentbank.train.settings import TrainSettings
 
-    chosen = TrainSettings(**settings)
-    run_job = partial(on_ray, partial(connect, address))
-    return self_train(chosen, out, candidate_finder(bank, version, address), run_job)
+    chosen, run_job = TrainSettings(**settings), partial(on_ray, partial(connect, address))
+    with summarised("train"):
+        return self_train(chosen, out, bank_for_training(bank, version, address), run_job)
 
 
-def candidate_finder(bank: Location, version: int | None = None, address: str | None = None) -> FindCandidates:
+def bank_for_training(bank: Location, version: int | None = None, address: str | None = None) -> Bank:
     from sentbank.retrieve.candidates import random_candidates, retrieve_candidates
+    from sentbank.train.retrieval import Bank
 
-    store = Store(bank)
+    store, held = Store(bank), ExitStack()
     manifest = open_manifest(store, version)
     Generation.required(store, manifest)
+
+    @cache
+    def searcher() -> Searcher:
+        held.callback(searcher.cache_clear)
+        return held.enter_context(open_bank(bank, version=manifest.version, address=address))
 
     def find(texts: list[str], labels: list[str], k: int, mode: str, exclude: list[str]) -> pa.Table:
         if mode == "random":
             return random_candidates(store, manifest, k, exclude)
-        # Closed again at once, because its actors would hold resources that the training job needs.
-        with open_bank(bank, version=manifest.version, address=address) as searcher:
-            return retrieve_candidates(searcher, texts, labels, k, mode, exclude)
+        return retrieve_candidates(searcher(), texts, labels, k, mode, exclude)
 
-    return find
+    return Bank(find, fingerprint(manifest), held)
 
 
 def predict(
@@ -92,7 +95,7 @@ def tune_encoder(
     pairs: Location,
     *,
     out: Location,
-    encoder: Location = DEFAULT_MODEL,
+    encoder: Location | None = None,
     sts: Location | None = None,
     loss: str = "margin",
     epochs: int = 1,
@@ -101,30 +104,10 @@ def tune_encoder(
 ) -> TunedEncoder:
     """Tune a sentence encoder on paraphrase pairs, and write it to the new folder `out`, for `index` to use.
 
-    With `sts`, a file of rated pairs, it is scored before and after.
+    `encoder` is all-MiniLM-L6-v2 by default. With `sts`, a file of rated pairs, it is scored before and after.
     """
-    from sentbank.train.pairs import TunedEncoder, read_paraphrases, read_rated_pairs
-
-    name, folder = EncoderName.parse(os.fspath(encoder)), Store(out)
-    if name.static:
-        raise SentbankError(f"A static encoder is made from a model. Tune {name.model}, then index with static:DIR.")
-    if loss not in ("margin", "ranking"):
-        raise SentbankError(f"--loss should be 'margin' or 'ranking', not {loss!r}.")
-    if not (epochs >= 1 and batch_size >= 1 and 0 < learning_rate < 1):
-        raise SentbankError("--epochs and --batch-size should be at least 1, and --learning-rate between 0 and 1.")
-    if not folder.is_local or not os.fspath(out) or folder.names(""):
-        raise SentbankError(f"--out {folder.url} should be a new or empty folder on this machine.")
-    paraphrases, rated = read_paraphrases(pairs), read_rated_pairs(sts) if sts else None
-
-    from sentbank.train.encoder_tuning import EncoderTuner
-    from sentbank.train.events import Display
+    from sentbank.train.encoder_tuning import tune_encoder
     from sentbank.train.loop import Schedule
-    from sentbank.train.team import Team
 
-    tuner = EncoderTuner(name.model, Team.on_this_machine(Display()))
-    before = tuner.similarity(rated) if rated else None
-    schedule = Schedule(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size, seed=0, whole_batches=True)
-    tuner.tune(paraphrases, loss, schedule)
-    tuner.save(Path(folder.root))
-    after = tuner.similarity(rated) if rated else None
-    return TunedEncoder(path=folder.url, pairs=len(paraphrases.first), before=before, after=after)
+    schedule = Schedule(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size, seed=0)
+    return tune_encoder(pairs, out, encoder, sts, loss, schedule)

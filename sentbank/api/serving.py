@@ -17,7 +17,7 @@ from sentbank.bank.store import Store, fingerprint
 from sentbank.cluster import connect
 from sentbank.outputs import Location
 
-_HOST, _PORT, _MAX_RESULTS, _MAX_QUEUE = "127.0.0.1", 8000, 10_000, 256
+_HOST, _PORT, MAX_RESULTS, MAX_QUEUE = "127.0.0.1", 8000, 10_000, 256
 
 
 @contextmanager
@@ -27,8 +27,8 @@ def open_service(
     host: str = _HOST,
     port: int = _PORT,
     token_file: Location | None = None,
-    max_results: int = _MAX_RESULTS,
-    max_queue: int = _MAX_QUEUE,
+    max_results: int = MAX_RESULTS,
+    max_queue: int = MAX_QUEUE,
     searchers: int = 1,
     version: int | None = None,
     address: str | None = None,
@@ -71,8 +71,8 @@ def serve(
     host: str = _HOST,
     port: int = _PORT,
     token_file: Location | None = None,
-    max_results: int = _MAX_RESULTS,
-    max_queue: int = _MAX_QUEUE,
+    max_results: int = MAX_RESULTS,
+    max_queue: int = MAX_QUEUE,
     searchers: int = 1,
     version: int | None = None,
     address: str | None = None,

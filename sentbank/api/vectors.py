@@ -13,6 +13,7 @@ import pyarrow as pa
 from sentbank.api.arguments import shard_opener, strings, wants_ray, worker_pool
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
+from sentbank.bank.progress import summarised
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
 from sentbank.bank.threads import InThreads
@@ -58,7 +59,7 @@ def index(
     tuner = partial(tune, shard_opener(address, None))
     store = Store(bank)
     local = None if wants_ray(address, workers) else _local_workers(open_manifest(store).sentences, vectors is not None)
-    with worker_pool(address, workers) as pool:
+    with summarised("index"), worker_pool(address, workers, bank, vectors) as pool:
         return build_index(
             store,
             local or pool,

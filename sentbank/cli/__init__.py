@@ -5,7 +5,7 @@ import sys
 import typer
 
 from sentbank.bank.errors import SentbankError
-from sentbank.cli import models, queries, sentences, serving, vectors
+from sentbank.cli import models, queries, recipes, sentences, serving, vectors
 
 app = typer.Typer(
     help="Turn a corpus into a searchable bank of sentences, and a few labels plus that bank into a better model.",
@@ -24,6 +24,8 @@ for command in (
     queries.retrieve,
     serving.serve,
     models.train,
+    recipes.run,
+    recipes.submit,
     models.predict,
     models.export_model,
     models.tune_encoder,

@@ -13,7 +13,7 @@ from sentbank.bank.store import Store
 from sentbank.retrieve.service.app import create_app
 from sentbank.retrieve.service.listening import answering, listen, url_of
 from sentbank.retrieve.service.messages import Limits
-from sentbank.retrieve.service.searching import HeldSearcher
+from sentbank.retrieve.service.searching import in_this_process
 from sentbank.retrieve.service.slow_lane import SlowLane
 from sentbank.retrieve.service.versions import ServedBank
 
@@ -59,22 +59,21 @@ class LocalSearchers:
 
     def __init__(self, bank):
         self.bank, self.open_versions = bank, []
-        self.gate, self._turn = threading.Event(), threading.Lock()
+        self.gate = threading.Event()
         self.gate.set()
 
     @contextmanager
     def __call__(self, version):
-        with closing(HeldSearcher(partial(api.open_bank, self.bank, version=version))) as held:
+        with in_this_process(lambda version: api.open_bank(self.bank, version=version), version) as call:
             self.open_versions.append(version)
             try:
-                yield partial(self._call, held)
+                yield partial(self._call, call)
             finally:
                 self.open_versions.remove(version)
 
-    def _call(self, held, *arguments):
+    def _call(self, call, *arguments):
         self.gate.wait()
-        with self._turn:
-            return held.call(*arguments)
+        return call(*arguments)
 
 
 @contextmanager

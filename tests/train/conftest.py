@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from sentbank.train.pipeline import in_this_process, self_train
+from sentbank.train.retrieval import Bank
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.settings import TrainSettings
 
@@ -111,6 +112,7 @@ def train(make_settings, find_candidates, tmp_path, monkeypatch):
 
     def run(out=tmp_path / "out", find=find_candidates, **changes):
         computed.clear()
-        return self_train(make_settings(**changes), out, find, in_this_process), list(computed)
+        result = self_train(make_settings(**changes), out, Bank(find, str(find.__code__)), in_this_process)
+        return result, [kind for kind in computed if kind != "retrieval"]
 
     return run

@@ -12,7 +12,9 @@ import pytest
 from sentbank.bank.errors import SentbankError
 from sentbank.cluster import connect
 from sentbank.train import pipeline
+from sentbank.train.crews import Cluster
 from sentbank.train.pipeline import on_ray, self_train
+from sentbank.train.retrieval import Bank
 
 ON_RAY = partial(on_ray, connect)
 
@@ -26,7 +28,7 @@ def job(ray_started):
 
 def test_one_worker_trains_a_student_and_reports_on_stderr_only(job, make_settings, find_candidates, tmp_path, capfd):
     on_interrupt = signal.getsignal(signal.SIGINT)
-    result = self_train(make_settings(), tmp_path, find_candidates, ON_RAY)
+    result = self_train(make_settings(), tmp_path, Bank(find_candidates, ""), ON_RAY)
     assert result.student.accuracy > 0.9
     assert json.loads((tmp_path / "metrics.json").read_text())["student"]["accuracy"] == result.student.accuracy
     out, err = capfd.readouterr()
@@ -41,7 +43,7 @@ def test_two_workers_survive_a_kill_without_repeating_a_stage_or_a_step(
 ):
     log, killed, work = tmp_path / "log", tmp_path / "killed", pipeline._work
 
-    def work_and_die_once(plans, run, team):
+    def work_and_die_once(plans, run, folders, team):
         from sentbank.train.checkpoints import Checkpoints
 
         commit, save = run.commit, Checkpoints.save
@@ -59,11 +61,11 @@ def test_two_workers_survive_a_kill_without_repeating_a_stage_or_a_step(
 
         run.commit, Checkpoints.save = logged_commit, save_and_die
         Checkpoints.is_due = property(lambda self: "student-" in self._path and not killed.exists())
-        work(plans, run, team)
+        work(plans, run, folders, team)
 
     monkeypatch.setattr(pipeline, "_work", work_and_die_once)
     settings = make_settings(workers=2, teacher=f"{tiny_teacher},finetune:{tiny_teacher}")
-    result = self_train(settings, tmp_path / "out", find_candidates, ON_RAY)
+    result = self_train(settings, tmp_path / "out", Bank(find_candidates, ""), ON_RAY)
     assert "Resuming at step 7 of" in capfd.readouterr().err
     assert not list(tmp_path.glob("out/stages/*/checkpoints"))
     assert log.read_text().split() == ["baseline", "teacher", "labelling", "student"]
@@ -102,7 +104,7 @@ def test_two_workers_compute_what_one_does_and_listen_on_loopback_only(job, tmp_
         listening = [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"]
         np.savez(tmp_path / str(team.rank), together=trained(team), alone=trained(Team()), listening=listening)
 
-    job.run_job(work, job.available_workers(2))
+    job.run_job(work, 2)
     for rank in (0, 1):
         found = np.load(tmp_path / f"{rank}.npz")
         np.testing.assert_allclose(found["together"], found["alone"], atol=1e-4)
@@ -113,25 +115,28 @@ def test_a_worker_that_cannot_see_the_folder_says_so(job, tmp_path, monkeypatch)
     monkeypatch.setattr(job, "_RESTARTS", 0)
     unclaimed = pipeline.RunFolder(tmp_path)
     with pytest.raises(SentbankError, match=r"^A training worker cannot see .* all nodes share"):
-        job.run_job(partial(pipeline._work, None, unclaimed), job.available_workers(1))
+        job.run_job(partial(pipeline._work, None, unclaimed, None), 1)
 
 
 @pytest.mark.parametrize(
-    ("nodes", "asked", "workers", "each"),
+    ("cluster", "asked", "jobs", "crew", "at_once"),
     [
-        ([{"CPU": 2}], None, 1, {"CPU": 2}),
-        ([{"CPU": 2}], 2, 2, {"CPU": 1}),
-        ([{}, {"CPU": 8}, {"CPU": 8}], 3, 3, {"CPU": 4}),
-        ([{"CPU": 4}, {"CPU": 16, "GPU": 4}], None, 4, {"GPU": 1}),
+        (Cluster("CPU", [2], [2]), None, 1, (1, "CPU", 2), 1),
+        (Cluster("CPU", [2], [2]), 2, 1, (2, "CPU", 1), 1),
+        (Cluster("CPU", [2], [2]), None, 5, (1, "CPU", 1), 2),
+        (Cluster("CPU", [0, 8, 8], [0, 8, 8]), 3, 1, (3, "CPU", 4), 1),
+        (Cluster("CPU", [0], [16] * 4), None, 6, (1, "CPU", 8), 8),
+        (Cluster("GPU", [0, 4], [0, 4]), None, 1, (4, "GPU", 1), 1),
+        (Cluster("GPU", [0, 4], [0, 4]), None, 2, (2, "GPU", 1), 2),
+        (Cluster("GPU", [0], [4] * 8), None, 1, (4, "GPU", 1), 8),
     ],
 )
-def test_workers_fit_the_nodes(job, nodes, asked, workers, each):
-    scaling = job.place_workers(nodes, asked)
-    assert scaling.num_workers == workers
-    assert scaling.total_resources == {name: amount * workers for name, amount in each.items()}
+def test_workers_fit_the_nodes(cluster, asked, jobs, crew, at_once):
+    assert cluster.crew(asked, jobs) == crew
+    assert cluster.room_for(cluster.crew(asked, jobs)) == at_once
 
 
 def test_more_workers_than_could_ever_start_is_an_error_not_a_hang(job, make_settings, find_candidates, tmp_path):
     with pytest.raises(SentbankError, match="Lower --workers"):
-        self_train(make_settings(workers=100_000), tmp_path / "out", find_candidates, ON_RAY)
+        self_train(make_settings(workers=100_000), tmp_path / "out", Bank(find_candidates, ""), ON_RAY)
     assert not (tmp_path / "out").exists()

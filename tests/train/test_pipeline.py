@@ -13,6 +13,7 @@ from sentbank.train.examples import read_examples
 from sentbank.train.pipeline import self_train
 from sentbank.train.predict import predict
 from sentbank.train.results import TrainResult
+from sentbank.train.retrieval import Bank
 from sentbank.train.run_folder import RunFolder
 from tests.s3_server import s3_server
 
@@ -183,7 +184,7 @@ def test_a_bank_of_one_sentence_still_gives_a_student(train, find_candidates):
 )
 def test_bad_input_is_refused_before_any_work(make_settings, tmp_path, changes, message):
     with pytest.raises(SentbankError, match=message):
-        self_train(make_settings(**changes), tmp_path / "out", never, never)
+        self_train(make_settings(**changes), tmp_path / "out", Bank(never, ""), never)
     assert not (tmp_path / "out").exists()
 
 
@@ -191,12 +192,12 @@ def test_bad_input_is_refused_before_any_work(make_settings, tmp_path, changes, 
 def test_an_incomplete_model_folder_is_refused(make_settings, tiny_bert, tmp_path, lost, message):
     shutil.copytree(tiny_bert, tmp_path / "part", ignore=shutil.ignore_patterns(lost))
     with pytest.raises(SentbankError, match=message):
-        self_train(make_settings(student=tmp_path / "part"), tmp_path / "out", never, never)
+        self_train(make_settings(student=tmp_path / "part"), tmp_path / "out", Bank(never, ""), never)
 
 
 def test_an_empty_retrieval_writes_nothing(make_settings, find_candidates, tmp_path):
     with pytest.raises(SentbankError, match="no sentences"):
-        self_train(make_settings(), tmp_path / "out", lambda *query: find_candidates(*query)[:0], never)
+        self_train(make_settings(), tmp_path / "out", Bank(lambda *query: find_candidates(*query)[:0], ""), never)
     assert not (tmp_path / "out").exists()
 
 
@@ -205,7 +206,7 @@ def test_the_users_own_files_are_never_replaced(make_settings, tmp_path, mine, o
     (tmp_path / mine).parent.mkdir(exist_ok=True)
     (tmp_path / mine).write_text("mine")
     with pytest.raises(SentbankError, match="--out"):
-        self_train(make_settings(), tmp_path / out, never, never)
+        self_train(make_settings(), tmp_path / out, Bank(never, ""), never)
     assert (tmp_path / mine).read_text() == "mine"
 
 
@@ -213,7 +214,7 @@ def test_a_run_does_not_replace_the_model_that_it_starts_from(make_settings, tin
     RunFolder(tmp_path).claim()
     shutil.copytree(tiny_bert, tmp_path / "model")
     with pytest.raises(SentbankError, match="its own input"):
-        self_train(make_settings(student=tmp_path / "model"), tmp_path, never, never)
+        self_train(make_settings(student=tmp_path / "model"), tmp_path, Bank(never, ""), never)
 
 
 def test_predict_refuses_what_is_not_a_trained_classifier(tiny_bert, tmp_path):

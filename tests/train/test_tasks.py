@@ -7,7 +7,7 @@ import pytest
 from sentbank.bank.errors import SentbankError
 from sentbank.train.examples import Examples, read_examples
 from sentbank.train.settings import TrainSettings
-from sentbank.train.tasks import load_task
+from sentbank.train.tasks import load_tasks
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def task_of(tmp_path, write_examples):
 
     def load(shots=None, seed=0, **splits):
         files = {split: numbered(split, counts) for split, counts in splits.items()}
-        return load_task(TrainSettings(**files, shots=shots, seed=seed))
+        return load_tasks(TrainSettings(**files, shots=shots, seed=seed))[seed]
 
     return load
 

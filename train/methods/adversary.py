@@ -12,10 +12,10 @@ from sentbank.train.results import Checks
 from sentbank.train.team import Team
 
 _DISCRIMINATOR_RATE = 1e-3
-_DANN_CONFUSION = 1.0
+_DANN_CONFUSION = 0.1
 _PHASE_DISCRIMINATOR_STEPS = 5
-_PHASE_BATCHES = 10
-_PHASE_RATE = 0.1  # Of the schedule's. With no task loss to hold them, features are soon destroyed.
+_PHASE_BATCHES = 25
+_PHASE_RATE = 0.4  # Of the schedule's, as in the paper.
 
 
 class _Adversarial(nn.Module):

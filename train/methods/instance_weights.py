@@ -80,6 +80,9 @@ class CachedHead(nn.Module):
         super().__init__()
         # What all examples have in common would make the gradients of a whole class agree, right or wrong.
         features = reading.features - reading.features.mean(axis=0)
+        # So would the few directions that training has stretched, which are damped by the root of their spread.
+        variances, directions = np.linalg.eigh(features.T @ features)
+        features = features @ (directions / (variances + 1e-6 * variances[-1] + 1e-30) ** 0.25)
         self._features = torch.from_numpy(features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-9))
         self._logits = torch.from_numpy(reading.logits)
         self.correction = nn.Parameter(torch.zeros(features.shape[1], reading.logits.shape[1]))

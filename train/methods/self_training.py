@@ -4,19 +4,21 @@ from functools import partial
 
 import numpy as np
 
-from sentbank.train.batches import Ragged
 from sentbank.train.methods.lesson import Lesson
 from sentbank.train.models import Predictor, switch_off_dropout
 from sentbank.train.results import KEPT, Checks
-from sentbank.train.scoring import Answers, answer_counts
+from sentbank.train.scoring import Answers, answer_places
 from sentbank.train.selection import gold_repeats, group_probabilities, most_confident
-from sentbank.train.tuning import fine_tune, fresh_model, usual_epochs
+from sentbank.train.tuning import fine_tune, fresh_model, gold_epochs, usual_epochs
+
+# With this many there is so much to learn that the student needs as many passes as the baseline makes.
+_MANY_LABELS = 1000
 
 
 def self_training(lesson: Lesson) -> tuple[Predictor, Checks]:
     plan, settings = lesson.plan, lesson.plan.settings
     probabilities = lesson.read_labels()
-    places = Ragged(answer_counts(plan.candidates, plan.tagging))
+    places = answer_places(plan.candidates, plan.tagging)
     groups = group_probabilities(probabilities, places, plan.tagging)
     gold_groups = _groups(plan.gold)
     count = partial(np.bincount, minlength=groups.shape[1])
@@ -38,7 +40,8 @@ def self_training(lesson: Lesson) -> tuple[Predictor, Checks]:
         switch_off_dropout(model)  # Against soft labels it costs a quarter of the time, and gains nothing.
     texts = [plan.candidates[row] for row in kept] + [plan.gold.texts[row] for row in gold]
     targets = np.concatenate([taught, plan.gold.targets[plan.gold.places[gold]]], dtype=np.float32)
-    schedule = lesson.schedule(model, usual_epochs(len(texts), at_thousand=3))
+    least_epochs = gold_epochs(plan) if len(plan.gold) >= _MANY_LABELS else 1
+    schedule = lesson.schedule(model, max(least_epochs, usual_epochs(len(texts), at_thousand=3)))
     return model, fine_tune(model, texts, targets, [schedule], plan, lesson.team, "Training the student")
 
 

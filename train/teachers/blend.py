@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sentbank.train.batches import Ragged
 from sentbank.train.models import Predictor, open_predictor
 from sentbank.train.plan import Plan
 from sentbank.train.results import LOGITS, TEACHER
-from sentbank.train.scoring import answer_counts
+from sentbank.train.scoring import answer_places
 from sentbank.train.teachers.choice import choose_members
 from sentbank.train.teachers.library import Library, Remembering
 from sentbank.train.teachers.names import Member
@@ -41,7 +40,7 @@ class _Speaker:
         if mine:
             rows = self.source.read(mine, team.alone(), description and f"{description} ({self.member})")
             voices = self.probes(rows) if self.probes else rows[:, None]
-        places = Ragged(answer_counts(texts, self.source.reader.tagging))[np.argsort(owners, kind="stable")]
+        places = answer_places(texts, self.source.reader.tagging)[np.argsort(owners, kind="stable")]
         return np.concatenate([share for share in team.gather(voices) if share is not None])[np.argsort(places)]
 
 

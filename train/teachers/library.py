@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sentbank.train.batches import Ragged
 from sentbank.train.models import open_predictor
 from sentbank.train.plan import Plan
-from sentbank.train.scoring import answer_counts
+from sentbank.train.scoring import answer_places
 from sentbank.train.teachers.names import Member
 from sentbank.train.teachers.readers import Cloze, Embedder, Entailment, Reader, Trained, WordStates
 from sentbank.train.team import Team
@@ -27,7 +26,7 @@ class Remembering:
         fresh: dict[str, np.ndarray] = {}
         if unread := [text for text in dict.fromkeys(texts) if text not in self._rows]:
             rows = self.reader.logits(unread, team, description)
-            fresh = dict(zip(unread, Ragged(answer_counts(unread, self.reader.tagging)).split(rows), strict=True))
+            fresh = dict(zip(unread, answer_places(unread, self.reader.tagging).split(rows), strict=True))
             if rows.nbytes <= self._room:
                 self._room -= rows.nbytes
                 self._rows |= fresh

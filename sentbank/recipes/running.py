@@ -1,0 +1,96 @@
+"""A recipe's stages in order. Each skips what it has finished before."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from sentbank import api
+from sentbank.api.models import bank_for_training
+from sentbank.bank.errors import SentbankError
+from sentbank.bank.progress import notice
+from sentbank.bank.store import Store
+from sentbank.bank.usage import Usage, measuring
+from sentbank.cluster import connect
+from sentbank.index.layout import Sizing
+from sentbank.index.wanted import Wanted
+from sentbank.recipes.results import RecipeResult
+from sentbank.recipes.schema import Recipe
+from sentbank.train.pipeline import Run
+from sentbank.train.results import TrainResult
+
+
+def run_recipe(recipe: Recipe, address: str | None, *, check: bool) -> RecipeResult:
+    runs, bank = _checked_runs(recipe), Store(recipe.bank).url
+    if check:
+        return RecipeResult(bank=bank, tasks={}, usage=[])
+    usage: list[Usage] = []
+    stage = partial(_stage, usage)
+    try:
+        if recipe.ingest:
+            with stage("ingest"):
+                notice(str(api.ingest(recipe.bank, **recipe.ingest.options, address=address)))
+        with stage("index"):
+            notice(str(indexed := api.index(recipe.bank, **recipe.index.options, address=address)))
+        tasks = _train(recipe.bank, indexed.version, runs, address, usage) if runs else {}
+    finally:
+        notice(_closing_summary(usage))
+    return RecipeResult(bank=bank, version=indexed.version, sentences=indexed.sentences, tasks=tasks, usage=usage)
+
+
+def _checked_runs(recipe: Recipe) -> dict[str, Run]:
+    """What would otherwise fail only after hours of ingest."""
+    Sizing.given(recipe.index.factory, recipe.index.memory)
+    runs = {}
+    for task in recipe.tasks:
+        with _about(task):
+            runs[task] = Run(recipe.settings(task), f"{str(recipe.out).rstrip('/')}/{task}")
+    if recipe.index.encoder:
+        Wanted.named(recipe.index.encoder)
+    return runs
+
+
+def _train(
+    location: str, version: int, runs: dict[str, Run], address: str | None, usage: list[Usage]
+) -> dict[str, TrainResult]:
+    bank, plans, failures = bank_for_training(location, version, address), {}, dict[str, Exception]()
+    with _stage(usage, "retrieve"), bank.held:
+        for task, run in runs.items():
+            notice(f"Task {task}")
+            with _about(task):
+                if unfinished := run.retrieve(bank):
+                    plans[task] = unfinished
+    if plans:
+        connect(address)
+        from sentbank.train.side_by_side import train_side_by_side
+
+        trained, failures = train_side_by_side(runs, plans)
+        usage += trained
+    results = {task: run.finish() for task, run in runs.items() if task not in failures}
+    for task, error in failures.items():
+        with _about(task):
+            raise error
+    return results
+
+
+@contextmanager
+def _stage(usage: list[Usage], name: str) -> Iterator[None]:
+    with measuring(name) as measured:
+        yield
+    usage.append(measured)
+
+
+@contextmanager
+def _about(task: str) -> Iterator[None]:
+    try:
+        yield
+    except (SentbankError, OSError) as error:
+        raise SentbankError(f"Task {task}: {error}") from error
+
+
+def _closing_summary(usage: list[Usage]) -> str:
+    """Of the stages that had work to do."""
+    worked = [stage for stage in usage if any(step.done for step in stage.steps)]
+    if len(worked) < 2:
+        return "".join(map(str, worked))
+    longest = max(worked, key=lambda stage: stage.seconds)
+    return "\n".join([*map(str, worked), f"The longest stage was {longest.stage}."])
