@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.measure import record, recorded
 from benchmarks.train import DEFAULTS, ONE_THREAD
-from benchmarks.train_tasks import few_shot_settings, record, recorded, summary, write_examples
+from benchmarks.train_tasks import few_shot_settings, summary, write_examples
 from examples.bigcn_rumours import leave_out, load_threads
 from sentbank.api.models import bank_for_training
 from sentbank.train.examples import Examples, read_examples

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,9 +21,19 @@ def descendants(root: int) -> list[int]:
     return found
 
 
+def _kilobytes(pid: int) -> Counter:
+    with suppress(OSError):
+        lines = re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+        return Counter({name: int(size) for name, size in lines})
+    return Counter()
+
+
 def measure(*command: object) -> dict[str, float]:
-    """Seconds from start to exit, the peak memory of the largest process, and the JSON on the last line of stdout."""
-    peak_kb = 0
+    """Seconds from start to exit, peak memory, and the JSON on the last line of stdout.
+
+    `peak_mb` is that of the largest process. `total_mb` is that of all together, without mapped files.
+    """
+    peak_kb = total_kb = 0
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output)
@@ -29,15 +41,15 @@ def measure(*command: object) -> dict[str, float]:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.25)
                 break
-            for pid in descendants(process.pid):
-                with suppress(OSError, IndexError):
-                    peak_kb = max(peak_kb, int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]))
+            sizes = [_kilobytes(pid) for pid in descendants(process.pid)]
+            peak_kb = max(peak_kb, *(size["VmHWM"] for size in sizes))
+            total_kb = max(total_kb, sum(size["RssAnon"] + size["RssShmem"] for size in sizes))
         seconds = time.perf_counter() - start
         if process.returncode:
             raise SystemExit(f"{command} failed")
         output.seek(0)
         reported = json.loads(output.read().splitlines()[-1])
-    return {"seconds": round(seconds, 2), "peak_mb": round(peak_kb / 1024), **reported}
+    return {"seconds": round(seconds, 2), "peak_mb": round(peak_kb / 1024), "total_mb": total_kb >> 10, **reported}
 
 
 def measure_sentbank(corpus: Path, *, on_ray: bool = False) -> dict[str, float]:

@@ -23,7 +23,7 @@ from sentbank.bank.parts import live_sentences
 from sentbank.bank.store import Store
 from sentbank.bank.workers import InProcess
 
-_FILE_SENTENCES = 200_000
+FILE_SENTENCES = 200_000
 _DOCUMENT_SENTENCES = 8
 _QUOTING = re.compile(r"[\"“”‘()\[\]]|\B'")
 
@@ -46,9 +46,9 @@ def halves(corpus: Path, scratch: Path) -> tuple[pa.Array, pa.Array]:
 def splice(heads: pa.Array, tails: pa.Array, files: int, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(files)
-    offsets = np.arange(0, _FILE_SENTENCES + 1, _DOCUMENT_SENTENCES, np.int32)
+    offsets = np.arange(0, FILE_SENTENCES + 1, _DOCUMENT_SENTENCES, np.int32)
     for number in range(files):
-        first, second = rng.integers(len(heads), size=(2, _FILE_SENTENCES))
+        first, second = rng.integers(len(heads), size=(2, FILE_SENTENCES))
         sentences = pc.binary_join_element_wise(heads.take(first), tails.take(second), "")
         documents = pc.binary_join(pa.ListArray.from_arrays(offsets, sentences), " ").to_pylist()
         with pa.output_stream(folder / f"{number:04d}.jsonl.zst") as file:
@@ -70,12 +70,12 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=2_400_000, help="in the smaller input")
     parser.add_argument("--inputs", type=Path, help="a folder to keep the spliced inputs in, and to take them from")
     args = parser.parse_args()
-    files = max(1, args.sentences // _FILE_SENTENCES)
+    files = max(1, args.sentences // FILE_SENTENCES)
     with tempfile.TemporaryDirectory() as scratch:
         inputs = spliced_inputs(args.corpus, (files, 10 * files), args.inputs or Path(scratch))
         small, large = (measure_sentbank(folder, on_ray=True) for folder in inputs)
     growth = {f"{key}_growth": round(large[key] / small[key], 2) for key in ("seconds", "peak_mb")}
-    save("ingest-scale", {"spliced_sentences": files * _FILE_SENTENCES, "once": small, "ten_times": large, **growth})
+    save("ingest-scale", {"spliced_sentences": files * FILE_SENTENCES, "once": small, "ten_times": large, **growth})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Timing a module as a process of its own, and recording results."""
 
+import fcntl
 import json
 import os
 import platform
@@ -24,3 +25,17 @@ def save(name: str, results: dict[str, object], *, quiet: bool = False) -> None:
     (RESULTS / f"{name}.json").write_text(text + "\n")
     if not quiet:
         print(text)
+
+
+def recorded(name: str) -> dict[str, object]:
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text())["runs"] if path.exists() else {}
+
+
+def record(name: str, run: str, result: dict[str, object]) -> None:
+    """Add one run to a file of results, which other processes may be adding to."""
+    folder = os.open(RESULTS, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    save(name, {"runs": dict(sorted((recorded(name) | {run: result}).items()))}, quiet=True)
+    os.close(folder)
+    print(name, run, result, flush=True)

@@ -52,20 +52,26 @@ def best_rows(queries: np.ndarray, vectors: np.ndarray, k: int) -> np.ndarray:
     return np.stack(best)
 
 
-def prepare(bank: str, tasks: Path, work: Path, reference: str | None) -> None:
-    sentences = api.export(bank)
-    with api.open_bank(bank) as searcher:
-        encoder = searcher.encoder
+def task_queries(encoder, tasks: Path, in_the_bank: pa.Array) -> tuple[list, list, np.ndarray, list]:
+    """Test sentences and label averages, each with the names of their tasks."""
     texts, text_tasks, means, mean_tasks = [], [], [], []
     for task in TASKS:
         test = pa.array(read_examples(tasks / task / "test.tsv").texts, pa.large_string())
-        test = test.filter(pc.invert(pc.is_in(test, sentences["text"].filter(pc.is_in(sentences["text"], test)))))
+        test = test.filter(pc.invert(pc.is_in(test, in_the_bank.filter(pc.is_in(in_the_bank, test)))))
         texts += np.random.default_rng(0).choice(test.to_pylist(), _QUERIES_A_TASK, replace=False).tolist()
         text_tasks += [task] * _QUERIES_A_TASK
         train = read_examples(tasks / task / "train.tsv")
         means += list(task_embeddings(encoder, train.texts, train.labels, "label-average"))
         mean_tasks += [task] * len(set(train.labels))
     means = np.stack(means) / np.linalg.norm(means, axis=1, keepdims=True)
+    return texts, text_tasks, means, mean_tasks
+
+
+def prepare(bank: str, tasks: Path, work: Path, reference: str | None) -> None:
+    sentences = api.export(bank)
+    with api.open_bank(bank) as searcher:
+        encoder = searcher.encoder
+    texts, text_tasks, means, mean_tasks = task_queries(encoder, tasks, sentences["text"])
 
     encode = encoder.encode
     if reference:

@@ -12,7 +12,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.train_tasks import SEEDS, few_shot_settings, record, recorded, summary
+from benchmarks.measure import record, recorded
+from benchmarks.train_tasks import SEEDS, few_shot_settings, summary
 from sentbank.api.models import bank_for_training
 from sentbank.train.models import open_predictor
 from sentbank.train.pipeline import in_this_process, self_train

@@ -22,7 +22,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
 from transformers.modeling_outputs import BaseModelOutput
 
-from benchmarks.train_tasks import SEEDS, TASKS, few_shot_settings, record, recorded
+from benchmarks.measure import record, recorded
+from benchmarks.train_tasks import SEEDS, TASKS, few_shot_settings
 from sentbank.train.batches import without_much_padding
 from sentbank.train.settings import TrainSettings
 from sentbank.train.tasks import load_tasks

@@ -1,14 +1,10 @@
-"""What the training benchmarks share: the few-shot protocol, and results that survive an interruption."""
+"""What the training benchmarks share: the few-shot protocol."""
 
 import csv
-import fcntl
-import json
-import os
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import RESULTS, save
 from sentbank.train.examples import Examples, read_examples
 from sentbank.train.results import TrainResult
 
@@ -44,17 +40,3 @@ def summary(result: TrainResult) -> dict[str, object]:
     scores = {role: [round(100 * run.models[role].headline, 2) for run in result.runs] for role in result.models}
     chosen = {"delivered": [run.delivered for run in result.runs], "teachers": [run.teachers for run in result.runs]}
     return scores | chosen | {"counts": result.counts.model_dump(), "seconds": result.seconds}
-
-
-def recorded(name: str) -> dict[str, object]:
-    path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text())["runs"] if path.exists() else {}
-
-
-def record(name: str, run: str, result: dict[str, object]) -> None:
-    """Add one run to a file of results, which other processes may be adding to."""
-    folder = os.open(RESULTS, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    save(name, {"runs": dict(sorted((recorded(name) | {run: result}).items()))}, quiet=True)
-    os.close(folder)
-    print(name, run, result, flush=True)
