@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/sentbank demo
 
 test: install
-	$(BIN)/pytest -ra
+	$(BIN)/pytest -ra --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple
 import ray
 
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.nodes import possible, present, present_nodes, require_cpus
+from sentbank.bank.nodes import node_groups, possible, present, present_nodes, require_cpus
 from sentbank.bank.progress import notice
 from sentbank.bank.sharing import LocalPaths
 from sentbank.bank.usage import meter
@@ -189,7 +189,8 @@ class _Pass(Generic[Unit]):
         ] = {}  # Each call's actor, and its unit unless it is a greeting.
         self._free: deque[Any] = deque()  # An actor once for each further unit that it may take.
         self._deaths: Counter[int | None] = Counter()
-        self._room, self._looked_at = 0, float("-inf")
+        self._asks_for_more = not node_groups()
+        self._room, self._most_actors, self._looked_at = 0, 1, float("-inf")
         self._waiting_since = time.monotonic()
 
     def results(self, limit: int) -> Iterator[tuple[int, Any]]:
@@ -198,9 +199,10 @@ class _Pass(Generic[Unit]):
         while self._unfinished:
             self._look_around()
             # One actor more than there is room for tells an autoscaler that another node would be used.
-            wanted = min(limit, self._unfinished, self._room + (len(self._pool.started) >= self._room))
-            for _ in range(wanted - len(self._pool.actors)):
+            spare = self._asks_for_more and len(self._pool.started) >= self._room
+            for _ in range(min(limit, self._unfinished, self._room + spare) - len(self._pool.actors)):
                 self._greet(self._pool.add())
+            self._most_actors = max(self._most_actors, len(self._pool.actors))
             while self._waiting and self._free:
                 actor, position = self._free.popleft(), self._waiting.popleft()
                 self._running[self._submit(actor, self._units[position])] = (actor, position)
@@ -238,8 +240,8 @@ class _Pass(Generic[Unit]):
             timed = ray.get(call)
         except LOST:
             self._bury(actor, position)
-            # A node takes many actors with it before they have answered, but only so many in a row are chance.
-            if self._deaths[position] > _RETRIES * (max(1, self._room) if position is None else 1):
+            # A node takes many actors with it, but only so many in a row are chance.
+            if self._deaths[position] > _RETRIES * (self._most_actors if position is None else 1):
                 raise
             return []
         if position is None:
@@ -257,5 +259,9 @@ class _Pass(Generic[Unit]):
         self._deaths[position] += 1
         lost = [self._running.pop(call)[1] for call, (holder, _) in list(self._running.items()) if holder is actor]
         self._waiting.extendleft(unit for unit in (*lost, position) if unit is not None)
-        self._free = deque(other for other in self._free if other is not actor)
         self._pool.release([actor])
+        # Idle actors may have died with it, and must not each fail the same unit in turn.
+        busy = {holder for holder, _ in self._running.values()}
+        for idle in set(self._free) - busy - {actor}:
+            self._greet(idle)
+        self._free = deque(other for other in self._free if other in busy)

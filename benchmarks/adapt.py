@@ -37,7 +37,13 @@ REVIEWS = (900, 800)
 SENTENCES = (2000, 1000)
 SCORED = 1000
 SMALL = {"quick_baseline": True, "candidates": 0, "max_tokens": 64, **ONE_THREAD}
-PARTS = {"no adversary": ["adversary"], "no weights": ["weights"], "neither": ["adversary", "weights"]}
+# The paper's ablations, which have 100 target labels.
+PARTS = {
+    "whole": [],
+    "no adversary": ["adversary"],
+    "no meta constructor": ["meta-constructor"],
+    "neither": ["adversary", "meta-constructor"],
+}
 
 
 def sample(files: list[Path], count: int | None) -> Examples:
@@ -49,6 +55,7 @@ def sample(files: list[Path], count: int | None) -> Examples:
 class Benchmark:
     def __init__(self, tasks: str, bank: str, work: str, seeds: str) -> None:
         self.tasks, self.bank, self.work, self.seeds = Path(tasks), bank, Path(work), int(seeds)
+        self.work.mkdir(parents=True, exist_ok=True)
         self.threads = cache(lambda: load_threads(self.tasks / "pheme"))
 
     def train(self, key: str, folder: str, **settings: object) -> None:
@@ -91,12 +98,10 @@ class Benchmark:
             self.train(f"amazon/{domain}/{name}", domain, **self.reviews(domain), **changes)
 
     def ablations(self, domain: str) -> None:
-        for name, without in PARTS.items():
-            self.train(
-                f"amazon/{domain}/DaMSTF, {name}", domain, **self.reviews(domain), method="damstf", without=without
-            )
         few = self.files(domain, target_labels=sample([self.tasks / "amazon" / domain / "dev.tsv"], 100))
-        self.train(f"amazon/{domain}/DaMSTF, 100 target labels", domain, **self.reviews(domain), **few, method="damstf")
+        for name, without in PARTS.items():
+            settings = self.reviews(domain) | few | {"method": "damstf", "without": without}
+            self.train(f"ablations/{domain}/{name}", domain, **settings)
 
     def pivots(self, source: str, target: str) -> None:
         self.train(f"pivots/{source}/{target}", f"{source}-{target}", **self.sentences(source, target), method="pivots")

@@ -3,7 +3,7 @@
     python examples/bigcn_rumours.py PHEME_FOLDER EVENT
 
 The event is the target, and the others are the source. A file EVENT.jsonl.gz has a thread on each line:
-{"label": "rumour" or not, "posts": [{"text", "parent"}]}, with the root first.
+{"event", "label": "rumour" or not, "posts": [{"text", "parent"}]}, with the root first.
 """
 
 import copy

@@ -75,6 +75,7 @@ def confined_environment() -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this binds loopback and skips the route probe.
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ENABLE_AUTO_CONNECT": "0",  # Or a call after Ray has stopped would start another, unconfined.
         "RAY_AUTH_MODE": "token",
         # Ray keeps the first token that it reads, so a second start in this process must use the same one.
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),

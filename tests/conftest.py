@@ -9,6 +9,7 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="sentbank-test-cache-")
 os.environ.update(
     SENTBANK_CACHE=_cache.name,
+    OMP_WAIT_POLICY="passive",  # Test files run side by side, so idle threads must not spin.
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",

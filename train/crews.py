@@ -38,6 +38,10 @@ class Cluster:
         cpus = max(cpus for cpus in range(1, max(self.possible) + 1) if self._places(cpus) >= wanted)
         return Crew(workers or 1, "CPU", cpus)
 
+    def crew_for_now(self, workers: int | None, jobs: int) -> Crew:
+        """With fewer workers than were asked for, if nodes have left since."""
+        return self.crew(workers and min(workers, max(1, sum(self.possible))), jobs)
+
     def room_for(self, crew: Crew) -> int:
         """How many such jobs can run at once."""
         return self._places(crew.each) // crew.workers

@@ -31,6 +31,7 @@ from sentbank.train.results import (
 from sentbank.train.run_folder import RunFolder
 from sentbank.train.scoring import answer_places
 from sentbank.train.selection import group_probabilities
+from sentbank.train.settings import TASK_FILES
 from sentbank.train.tags import in_iob2
 from sentbank.train.teachers.names import Member
 
@@ -60,7 +61,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
     for stage in (stage for trial in trials for stage in trial.plan.stages):
         seconds.update({stage.partition("-")[0]: run.receipt(stage).seconds})
     kept = run.array(plan.student_stage, KEPT) if plan.settings.has_teacher else np.zeros(0, int)
-    files = plan.settings.model_dump(include={"train", "dev", "test", "target", "target_labels"}, exclude_none=True)
+    files = plan.settings.model_dump(include=set(TASK_FILES), exclude_none=True)
     result = TrainResult(
         **dict(_over_seeds(runs, fmean)),
         spread=_over_seeds(runs, stdev) if len(runs) > 1 else None,

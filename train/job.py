@@ -12,13 +12,14 @@ from contextvars import copy_context
 from datetime import timedelta
 from functools import partial
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.v2._internal.execution.failure_handling.default import RETRYABLE_CONTROLLER_ERRORS
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
@@ -48,49 +49,117 @@ class _OwnProcessGroup(BackendConfig):
         return _SharedGpus
 
 
+class _Introduce(ControllerCallback):
+    """Ray Train keeps its controller to itself, and stops it only on Ctrl-C in the main thread."""
+
+    def __init__(self, events: Queue) -> None:
+        self._events = events
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self._events.put(ray.get_runtime_context().current_actor)
+
+
 def cluster_now() -> Cluster:
     resource = "GPU" if sum(possible("GPU")) else "CPU"
     return Cluster(resource, present(resource), possible(resource))
 
 
-def run_job(work: Callable[["Team"], None], workers: int | None, *, among: int = 1, label: str = "") -> None:
-    """Run `work` on every worker of a connected Ray. If one dies, all start again, so `work` should resume.
+class Job:
+    """Runs `work` on every worker of a connected Ray. If one dies, all start again, so `work` should resume.
 
     The job is one of `among` that share the cluster. `label` goes before what it prints.
     """
-    with _own_errors():
-        while True:
-            cluster, lost_before = cluster_now(), count_lost_nodes()
-            crew = cluster.crew(workers and min(workers, max(1, sum(cluster.possible))), among)
-            try:
-                return _fit(work, crew, label, elastic=len(cluster.possible) > 1)
-            except ray.train.WorkerGroupError:
-                # Nodes that leave are not the job's fault, however often it happens.
-                if count_lost_nodes() == lost_before:
-                    raise
-            except ray.train.ControllerError as error:
-                # The nodes that this crew was cut to fit may be gone.
-                if not isinstance(error.controller_failure, RETRYABLE_CONTROLLER_ERRORS):
-                    raise
-                notice(f"{label}Still waiting for room in Ray for {crew}.")
 
+    def __init__(self, work: Callable[["Team"], None], workers: int | None, among: int = 1, label: str = "") -> None:
+        self._work, self._workers, self._among, self._label = work, workers, among, label
+        self._controller: Any = None
+        self._is_stopped = self._is_aborted = False
 
-def _fit(work: Callable[["Team"], None], crew: Crew, label: str, *, elastic: bool) -> None:
-    """An `elastic` job makes do with the workers that it can get, and takes more as nodes join."""
-    scaling = ray.train.ScalingConfig(
-        num_workers=(1, crew.workers) if elastic and crew.workers > 1 else crew.workers,
-        use_gpu=crew.resource == "GPU",
-        resources_per_worker={crew.resource: crew.each},
-    )
-    failures = ray.train.FailureConfig(max_failures=_RESTARTS, controller_failure_limit=0)
-    # Results go to the run's own folder, so Ray's storage holds only the notes of its controller, on this node.
-    with _events_on_stderr(crew, label) as events, TemporaryDirectory(prefix="sentbank-") as notes:
-        DataParallelTrainer(
-            partial(_work_in_team, work, events, crew),
-            backend_config=_OwnProcessGroup(),
-            scaling_config=scaling,
-            run_config=ray.train.RunConfig(name="sentbank", storage_path=notes, failure_config=failures),
-        ).fit()
+    def run(self) -> None:
+        with _own_errors():
+            while not self._is_stopped:
+                cluster, lost_before = cluster_now(), count_lost_nodes()
+                crew = cluster.crew_for_now(self._workers, self._among)
+                self._controller, self._is_aborted = None, False
+                try:
+                    self._fit(crew, elastic=len(cluster.possible) > 1)
+                    return
+                except ray.exceptions.RayActorError:
+                    if not self._is_aborted:
+                        raise
+                except ray.train.TrainingFailedError as error:
+                    # The crew may have been cut to fit nodes that are gone. Nodes that leave are not the job's fault.
+                    if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+                        notice(f"{self._label}Training is waiting for room in Ray for {crew}.")
+                    elif count_lost_nodes() == lost_before:
+                        raise
+
+    def stop(self) -> None:
+        """From another thread than the one in `run`."""
+        self._is_stopped = True
+        self._abort()
+
+    def _abort(self) -> None:
+        if self._controller:
+            self._is_aborted = True
+            self._controller.abort.remote()
+
+    def _fit(self, crew: Crew, *, elastic: bool) -> None:
+        """An `elastic` job makes do with the workers that it can get, and takes more later."""
+        scaling = ray.train.ScalingConfig(
+            num_workers=(1, crew.workers) if elastic and crew.workers > 1 else crew.workers,
+            use_gpu=crew.resource == "GPU",
+            resources_per_worker={crew.resource: crew.each},
+        )
+        failures = ray.train.FailureConfig(max_failures=_RESTARTS, controller_failure_limit=0)
+
+        # Results go to the run's own folder, so Ray's storage holds only the notes of its controller, on this node.
+        with self._events_on_stderr(crew) as events, TemporaryDirectory(prefix="sentbank-") as notes:
+            config = ray.train.RunConfig(
+                name="sentbank", storage_path=notes, failure_config=failures, callbacks=[_Introduce(events)]
+            )
+            work = partial(_work_in_team, self._work, events, crew)
+            DataParallelTrainer(
+                work, backend_config=_OwnProcessGroup(), scaling_config=scaling, run_config=config
+            ).fit()
+
+    @contextmanager
+    def _events_on_stderr(self, crew: Crew) -> Iterator[Queue]:
+        """A queue whose events this process draws. Workers' own output never reaches the user."""
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+        drawing = threading.Thread(
+            target=copy_context().run, args=(show, self._arrivals(events, crew), self._label), daemon=True
+        )
+        drawing.start()
+        try:
+            yield events
+        finally:
+            events.put(None)
+            drawing.join()
+            events.shutdown(force=True)
+
+    def _arrivals(self, events: Queue, crew: Crew) -> Iterator[Event]:
+        has_started = False
+        with suppress(ray.exceptions.RayError):
+            while True:
+                try:
+                    event = events.get(timeout=_PATIENCE_SECONDS)
+                except Empty:
+                    if max(possible(crew.resource)) < crew.each:  # Ray would let an elastic job wait for ever.
+                        self._abort()
+                    elif not has_started or max(present(crew.resource)) < crew.each:
+                        yield f"Training is waiting for room in Ray for {crew}."
+                    continue
+                if event is None:
+                    return
+                if isinstance(event, ray.actor.ActorHandle):
+                    self._controller = event
+                    if self._is_stopped:
+                        self._abort()
+                else:
+                    has_started = True
+                    yield event
 
 
 def _work_in_team(work: Callable[["Team"], None], events: Queue, crew: Crew) -> None:
@@ -134,33 +203,6 @@ def _join_process_group(team: "Team") -> None:
 
 
 @contextmanager
-def _events_on_stderr(crew: Crew, label: str) -> Iterator[Queue]:
-    """A queue whose events this process draws. Workers' own output never reaches the user."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-
-    def arrivals() -> Iterator[Event]:
-        with suppress(ray.exceptions.RayError):
-            try:
-                event = events.get(timeout=_PATIENCE_SECONDS)
-            except Empty:
-                yield f"Training has yet to start. It needs room in Ray for {crew}."
-                event = events.get()
-            while event is not None:
-                yield event
-                event = events.get()
-
-    drawing = threading.Thread(target=copy_context().run, args=(show, arrivals(), label), daemon=True)
-    drawing.start()
-    try:
-        yield events
-    finally:
-        events.put(None)
-        drawing.join()
-        events.shutdown(force=True)
-
-
-@contextmanager
 def _own_errors() -> Iterator[None]:
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
@@ -180,6 +222,9 @@ def _own_errors() -> Iterator[None]:
             f"Training failed {_RESTARTS + 1} times ({reason}). Finished stages are kept. If memory ran out, "
             "lower --batch-size or --max-tokens, then run the command again."
         ) from error
+    except ray.train.ControllerError as error:
+        cause = str(error.controller_failure).strip().partition("\n")[0]
+        raise SentbankError(f"Ray could not start the training workers ({cause}). Finished stages are kept.") from error
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, on_interrupt)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from sentbank.train.pretrained import find_model, require_one_sided_attention
 from sentbank.train.results import TrainResult
 from sentbank.train.retrieval import Bank, Retrieval
 from sentbank.train.run_folder import RunFolder
-from sentbank.train.settings import TrainSettings
+from sentbank.train.settings import TASK_FILES, TrainSettings
 from sentbank.train.tasks import load_tasks
 from sentbank.train.teachers.names import find_members, split_teacher
 
@@ -38,10 +39,10 @@ class Run:
         self.settings = settings
         self._tasks = load_tasks(settings)
         self._folder = RunFolder(out)
-        files = (settings.train, settings.dev, settings.test, settings.target, settings.target_labels)
+        files = (getattr(settings, name) for name in TASK_FILES)
         models = (settings.student, *(name for _, name in split_teacher(settings.teacher)))
         self._folder.check_nothing_is_at_risk(filter(None, (*files, *models)))
-        self._model_folders = LocalPaths.among(filter(os.path.isdir, filter(None, models)))
+        self._model_folders = LocalPaths.among(name for name in models if name and Path(name).expanduser().is_dir())
         tagging = self._tasks[settings.seed].gold.tagging
         self._student = find_model(settings.student, "--student")
         if tagging and settings.method == "cvt":
@@ -118,11 +119,11 @@ def self_train(settings: TrainSettings, out: str | os.PathLike[str], bank: Bank,
 def on_ray(connect: Callable[[], object], work: Work, workers: int | None, begin: Callable[[], None]) -> None:
     """A `RunJob`, given a function that starts or joins Ray."""
     connect()  # Before Ray is imported, which is when it reads some of its settings.
-    from sentbank.train.job import cluster_now, run_job
+    from sentbank.train.job import Job, cluster_now
 
     cluster_now().crew(workers)
     begin()
-    run_job(work, workers)
+    Job(work, workers).run()
 
 
 def in_this_process(work: Work, workers: int | None, begin: Callable[[], None]) -> None:

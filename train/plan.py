@@ -14,7 +14,7 @@ from sentbank.train.teachers.names import Member
 
 # Raise one when a stage comes to compute something else, so that old results are not reused.
 _RECIPE_VERSION = 2
-_STUDENT_VERSION = 2
+_STUDENT_VERSION = 3
 _CANDIDATES_PER_STAGE = 10_000
 
 
@@ -41,7 +41,7 @@ class Plan:
 
     def for_the_student(self) -> "Plan":
         """Rows held out of the source cannot tell how a student does on the target, so they do not judge it."""
-        if self.settings.dev or not self.settings.target:
+        if self.settings.dev or not self.settings.target_text:
             return self
         return replace(self, dev=replace(self.dev, texts=[], labels=[]))
 

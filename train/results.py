@@ -118,6 +118,8 @@ class TrainResult(Comparison):
         """Where the scores come from, in words for the user."""
         if self.split == "test":
             return f"{self.counts.scored:,} test examples"
+        if self.split == "held-out" and self.settings.target_text:
+            return f"{self.counts.scored:,} examples held out of the source, which tell nothing about the target"
         source = "dev examples" if self.split == "dev" else "examples held out of the training file"
         return f"{self.counts.scored:,} {source}, which also tuned the models, so the scores are optimistic"
 

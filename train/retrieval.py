@@ -38,12 +38,12 @@ class Bank:
 class Retrieval:
     def __init__(self, run: RunFolder) -> None:
         self._run = run
-        self._unsaved: dict[str, tuple[pa.Table, float]] = {}
-        self.stages: set[str] = set()
+        self._unsaved: dict[str, float] = {}  # The seconds that each took.
+        self.stages: dict[str, pa.Table] = {}
 
     def candidates(self, task: Task, settings: TrainSettings, bank: Bank) -> tuple[pa.Table, float]:
         """The target's own text, which has no id or score, then the bank's; and the seconds that fetching took."""
-        source, seconds = public_name(settings.target or ""), 0.0
+        source, seconds = public_name(settings.target_text or ""), 0.0
         found = pa.Table.from_pylist([{"text": text, "source": source} for text in task.target], _CANDIDATES)
         if settings.candidates:
             fetched, seconds = self._fetch(task, settings, bank)
@@ -57,9 +57,9 @@ class Retrieval:
     def keep(self) -> None:
         """Call once the run's folder has been claimed."""
         while self._unsaved:
-            stage, (table, seconds) = self._unsaved.popitem()
+            stage, seconds = self._unsaved.popitem()
             with TemporaryDirectory(prefix="sentbank-") as folder:
-                pq.write_table(table, Path(folder, _FILE), compression="zstd")
+                pq.write_table(self.stages[stage], Path(folder, _FILE), compression="zstd")
                 self._run.commit(stage, Path(folder), seconds)
 
     def _fetch(self, task: Task, settings: TrainSettings, bank: Bank) -> tuple[pa.Table, float]:
@@ -70,14 +70,16 @@ class Retrieval:
         unseen = list(dict.fromkeys(task.dev.texts + task.scored.texts))
         question = (queries.texts, queries.groups, settings.candidates, settings.mode, unseen)
         stage = "retrieval-" + fingerprint(bank.state, question)
-        self.stages.add(stage)
+        if stage in self.stages:  # Another seed asked the same.
+            return self.stages[stage], 0
         if receipt := self._run.finished(stage):
-            return pq.ParquetFile(pa.BufferReader(self._run.read(stage, _FILE))).read(), receipt.seconds
-        if stage not in self._unsaved:
+            table, seconds = pq.ParquetFile(pa.BufferReader(self._run.read(stage, _FILE))).read(), receipt.seconds
+        else:
             started = time.monotonic()
             with step("Retrieving", "sentences") as meter:
                 # In id order, stages keep their names when scores differ in the last digit.
                 table = bank.find(*question).sort_by("id").select(_CANDIDATES.names).cast(_CANDIDATES)
                 meter.charge(done=len(table))
-            self._unsaved[stage] = table, time.monotonic() - started
-        return self._unsaved[stage]
+            seconds = self._unsaved[stage] = time.monotonic() - started
+        self.stages[stage] = table
+        return table, seconds

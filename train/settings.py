@@ -13,6 +13,7 @@ Location = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
     Field(min_length=1),
 ]
+TASK_FILES = ("train", "dev", "test", "target", "target_labels")
 Count = Annotated[int, Field(ge=1)]
 Method = Literal["self-training", "masked-lm", "dann", "damstf", "pivots", "pivots-sequential", "cvt"]
 
@@ -53,6 +54,11 @@ class TrainSettings(Record):
     @property
     def has_teacher(self) -> bool:
         return self.method == "self-training"
+
+    @property
+    def target_text(self) -> str | None:
+        """The file whose texts stand for the target domain."""
+        return self.target or self.target_labels
 
     @model_validator(mode="after")
     def _check_together(self) -> "TrainSettings":

@@ -1,73 +1,81 @@
 """Several runs at once: each seed of each is a Ray Train job, and as many run as the cluster has room for."""
 
+import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
-from queue import Empty, SimpleQueue
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import redirect_stdout
 from typing import NamedTuple
 
+from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.usage import Usage, measuring
-from sentbank.train.job import cluster_now, run_job
+from sentbank.train.crews import Cluster, Crew
+from sentbank.train.job import Job, cluster_now
 from sentbank.train.pipeline import Run
 from sentbank.train.plan import Plan
 
 _POLL_SECONDS = 2
+# Each job keeps four processes, about 1 GB, on the driver's machine.
+_MOST_JOBS = min(12, max(2, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 31))
 
 
-class _Job(NamedTuple):
+class _Started(NamedTuple):
     task: str
-    run: Run
-    plan: Plan
-
-    @property
-    def title(self) -> str:
-        return f"{self.task}, seed {self.plan.settings.seed}"
+    title: str
+    crew: Crew
+    job: Job
 
 
-class Outcome(NamedTuple):
-    usage: list[Usage]
-    failures: dict[str, Exception]  # By task. One that fails does not stop the others.
-
-
-def train_side_by_side(runs: Mapping[str, Run], plans: Mapping[str, list[Plan]]) -> Outcome:
-    """Ray must be connected. `plans` are the unfinished seeds of each run."""
-    waiting = deque(_Job(task, runs[task], plan) for task in plans for plan in plans[task])
+def train_side_by_side(
+    runs: Mapping[str, Run], plans: Mapping[str, list[Plan]], failures: dict[str, Exception]
+) -> list[Usage]:
+    """Ray must be connected. `plans` are each task's unfinished seeds. A task that fails is put in `failures`."""
+    waiting: deque[tuple[str, Plan]] = deque()
     for task in plans:
-        cluster_now().crew(runs[task].settings.workers)
-    for task in plans:
-        runs[task].begin()
-    outcome, ended = Outcome([], {}), SimpleQueue[tuple[_Job, Usage, Exception | None]]()
-    shares: dict[str, float] = {}  # Of the cluster, by running job.
-    # Each job does the same, and would otherwise put stdout back while others were running.
-    with redirect_stdout(sys.stderr):
-        while waiting or shares:
-            cluster, jobs = cluster_now(), len(waiting) + len(shares)
-            while waiting:
-                workers = min(waiting[0].run.settings.workers or 0, sum(cluster.possible)) or None
-                share = 1 / cluster.room_for(cluster.crew(workers, jobs)) if sum(cluster.possible) else 1
-                if shares and sum(shares.values()) + share > 1.001:
-                    break
-                job = waiting.popleft()
-                shares[job.title] = share
-                threading.Thread(target=_train, args=(job, jobs, ended), daemon=True).start()
-            with suppress(Empty):
-                job, usage, error = ended.get(timeout=_POLL_SECONDS)
-                del shares[job.title]
-                outcome.usage.append(usage)
-                if error:
-                    outcome.failures[job.task] = error
-                notice(f"{job.title}: {f'failed. {error}' if error else 'trained.'}")
-    return outcome
-
-
-def _train(job: _Job, jobs: int, ended: SimpleQueue[tuple[_Job, Usage, Exception | None]]) -> None:
-    failure = None
-    with measuring(f"train {job.title}") as usage:
         try:
-            run_job(job.run.work([job.plan]), job.run.settings.workers, among=jobs, label=f"{job.title}: ")
-        except Exception as error:
-            failure = error
-    ended.put((job, usage, failure))
+            cluster_now().crew(runs[task].settings.workers)
+        except SentbankError as error:
+            failures[task] = error
+        else:
+            runs[task].begin()
+            waiting.extend((task, plan) for plan in plans[task])
+    usage: list[Usage] = []
+    running: dict[Future[Usage], _Started] = {}
+    # Each job redirects it too, and would otherwise put stdout back while others were running.
+    with redirect_stdout(sys.stderr), ThreadPoolExecutor(_MOST_JOBS) as threads:
+        try:
+            while waiting or running:
+                cluster, jobs = cluster_now(), min(_MOST_JOBS, len(waiting) + len(running))
+                while waiting and len(running) < _MOST_JOBS and (sum(cluster.possible) or not running):
+                    task, plan = waiting[0]
+                    crew = cluster.crew_for_now(plan.settings.workers, jobs)
+                    if running and not _all_fit(cluster, [crew, *(other.crew for other in running.values())]):
+                        break
+                    waiting.popleft()
+                    title = f"{task}, seed {plan.settings.seed}"
+                    job = Job(runs[task].work([plan]), plan.settings.workers, jobs, f"{title}: ")
+                    running[threads.submit(_measured, job, title)] = _Started(task, title, crew, job)
+                for ended in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    task, title, *_ = running.pop(ended)
+                    try:
+                        usage.append(ended.result())
+                        notice(f"{title}: trained.")
+                    except Exception as error:
+                        failures[task] = error
+                        notice(f"{title}: failed. {error}")
+        finally:
+            for started in running.values():
+                started.job.stop()
+    return usage
+
+
+def _all_fit(cluster: Cluster, crews: list[Crew]) -> bool:
+    return sum(1 / max(1, cluster.room_for(crew)) for crew in crews) < 1.001
+
+
+def _measured(job: Job, title: str) -> Usage:
+    with measuring(f"train {title}") as usage:
+        job.run()
+    return usage

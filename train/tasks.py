@@ -67,7 +67,7 @@ def load_tasks(settings: TrainSettings) -> dict[int, Task]:
     dev = read_with_known_labels(settings.dev) if settings.dev else None
     test = read_with_known_labels(settings.test) if settings.test else None
     few = read_with_known_labels(settings.target_labels) if settings.target_labels else train.take([])
-    target = read_target(settings.target, settings.text_column) if settings.target else []
+    target = read_target(settings.target, settings.text_column) if settings.target else list(dict.fromkeys(few.texts))
     split: Split = "test" if test else "dev" if dev else "held-out"
 
     def divide(rng: np.random.Generator) -> Task:

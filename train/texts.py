@@ -30,15 +30,21 @@ def read_texts(file: str | os.PathLike[str], text_column: str | None) -> list[st
     if not _is_table(file, text_column):
         texts = [line for line in texts if line.strip()]
     if not texts:
-        name = public_name(os.fspath(file))
-        raise SentbankError(f"{name} holds no text. Give a table with a text column, or one text on each line.")
+        raise _no_text(file)
     return texts
 
 
 def read_target(file: str, text_column: str | None) -> list[str]:
     """Each text once. `--text-column` is for the task's tables, so it does not make a table of a text file."""
     texts = read_texts(file, text_column if _is_table(file, None) else None)
-    return [text for text in dict.fromkeys(texts) if text.strip()]
+    if not (texts := [text for text in dict.fromkeys(texts) if text.strip()]):
+        raise _no_text(file)
+    return texts
+
+
+def _no_text(file: str | os.PathLike[str]) -> SentbankError:
+    name = public_name(os.fspath(file))
+    return SentbankError(f"{name} holds no text. Give a table with a text column, or one text on each line.")
 
 
 def _is_table(file: str | os.PathLike[str], text_column: str | None) -> bool:

@@ -1,5 +1,7 @@
 """What the commands share: options, and the call to a command's twin."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -38,6 +40,7 @@ def run(command: str, options: dict[str, Any]) -> Any:
     from sentbank.printing import print_result
 
     given = {name: value for name, value in options.items() if value is not None and name != "as_json"}
-    result = getattr(api, command)(**given)
+    with redirect_stdout(sys.stderr):  # Where Ray announces a lost worker or node.
+        result = getattr(api, command)(**given)
     print_result(result, as_json=options["as_json"])
     return result

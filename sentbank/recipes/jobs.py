@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -32,7 +33,8 @@ def pack(recipe_file: str | os.PathLike[str], folder: Path) -> None:
     copies: dict[str, str] = {}
 
     def on_the_cluster(path: str) -> str:
-        if public_name(path) != path:
+        # In Azure's URLs, what looks like a user is the container.
+        if public_name(path) != path and not re.match(r"abfss?://[\w-]+@", path):
             raise SentbankError(
                 f"The URL {public_name(path)} has a password or a query, which the cluster would store with the job. "
                 "Give its nodes the credentials instead."

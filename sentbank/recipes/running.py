@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import PurePosixPath
 
 from sentbank import api
 from sentbank.api.models import bank_for_training
@@ -29,12 +30,15 @@ def run_recipe(recipe: Recipe, address: str | None, *, check: bool) -> RecipeRes
         if recipe.ingest:
             with stage("ingest"):
                 notice(str(api.ingest(recipe.bank, **recipe.ingest.options, address=address)))
-        with stage("index"):
-            notice(str(indexed := api.index(recipe.bank, **recipe.index.options, address=address)))
-        tasks = _train(recipe.bank, indexed.version, runs, address, usage) if runs else {}
+        # A recipe that only trains leaves an indexed bank alone, which may then be read-only.
+        if recipe.ingest or "index" in recipe.options or not api.info(recipe.bank).index:
+            with stage("index"):
+                notice(str(api.index(recipe.bank, **recipe.index.options, address=address)))
+        about = api.info(recipe.bank)
+        tasks = _train(recipe.bank, about.version, runs, address, usage) if runs else {}
     finally:
         notice(_closing_summary(usage))
-    return RecipeResult(bank=bank, version=indexed.version, sentences=indexed.sentences, tasks=tasks, usage=usage)
+    return RecipeResult(bank=bank, version=about.version, sentences=about.sentences, tasks=tasks, usage=usage)
 
 
 def _checked_runs(recipe: Recipe) -> dict[str, Run]:
@@ -43,31 +47,53 @@ def _checked_runs(recipe: Recipe) -> dict[str, Run]:
     runs = {}
     for task in recipe.tasks:
         with _about(task):
-            runs[task] = Run(recipe.settings(task), f"{str(recipe.out).rstrip('/')}/{task}")
+            _require_apart(recipe, out := f"{str(recipe.out).rstrip('/')}/{task}")
+            runs[task] = Run(recipe.settings(task), out)
     if recipe.index.encoder:
         Wanted.named(recipe.index.encoder)
     return runs
 
 
+def _require_apart(recipe: Recipe, out: str) -> None:
+    """Results in a source would be ingested by the next run, and upkeep of either would remove files of the other."""
+    folder, bank = (PurePosixPath(Store(url).url) for url in (out, recipe.bank))
+    if folder.is_relative_to(bank) or bank.is_relative_to(folder):
+        raise SentbankError(f"Its folder {Store(out).url} overlaps the bank. Choose another `out`.")
+    for source in recipe.ingest.sources if recipe.ingest else ():
+        if folder.is_relative_to(Store(source).url):
+            raise SentbankError(f"Its folder {Store(out).url} lies in a source of the corpus. Choose another `out`.")
+
+
 def _train(
     location: str, version: int, runs: dict[str, Run], address: str | None, usage: list[Usage]
 ) -> dict[str, TrainResult]:
-    bank, plans, failures = bank_for_training(location, version, address), {}, dict[str, Exception]()
+    """A task that fails does not stop the others."""
+    bank, plans, results = bank_for_training(location, version, address), {}, {}
+    failures: dict[str, Exception] = {}
+
+    @contextmanager
+    def attempting(task: str) -> Iterator[None]:
+        try:
+            yield
+        except (SentbankError, OSError) as error:
+            failures[task] = error
+
     with _stage(usage, "retrieve"), bank.held:
         for task, run in runs.items():
             notice(f"Task {task}")
-            with _about(task):
+            with attempting(task):
                 if unfinished := run.retrieve(bank):
                     plans[task] = unfinished
     if plans:
         connect(address)
         from sentbank.train.side_by_side import train_side_by_side
 
-        trained, failures = train_side_by_side(runs, plans)
-        usage += trained
-    results = {task: run.finish() for task, run in runs.items() if task not in failures}
+        usage += train_side_by_side(runs, plans, failures)
+    for task in [task for task in runs if task not in failures]:
+        with attempting(task):
+            results[task] = runs[task].finish()
     for task, error in failures.items():
-        with _about(task):
+        with _about(task if len(failures) == 1 else f"{task} (and {len(failures) - 1} more)"):
             raise error
     return results
 

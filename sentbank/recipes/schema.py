@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
 from sentbank.bank.urls import without_secrets
-from sentbank.train.settings import Count, Location, TrainSettings
+from sentbank.train.settings import TASK_FILES, Count, Location, TrainSettings
 
-TASK_FILES = ("train", "dev", "test", "target", "target_labels")
 _TASK_NAME = re.compile(r"\w[\w.-]{0,99}")
 _MAX_TASKS = 1000
 # A model is a folder if it starts as a relative path does, and otherwise a name on the Hub.
@@ -22,13 +21,14 @@ Several = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 
 class _Section(Record):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=False)
+    keeps_empty_keys: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
     def _spelt_as_fields(cls, given: Any) -> Any:
-        """`text-column` is `text_column`, as on the command line, and an empty key is one that is not given."""
+        """`text-column` is `text_column`, as on the command line, and an empty section has no keys."""
         if not isinstance(given, dict):
-            return given
+            return {} if given is None else given
         values = {}
         for key, value in given.items():
             name = str(key).lower().replace("-", "_")
@@ -38,7 +38,7 @@ class _Section(Record):
             if name in values:
                 raise ValueError(f"gives {name!r} twice")
             values[name] = value
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if value is not None or cls.keeps_empty_keys}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -66,10 +66,19 @@ class Index(_Section):
     workers: Count | None = None
 
 
+class _Overriding(_Section):
+    keeps_empty_keys = True  # With one, a task goes back to the default of a shared setting.
+
+
 _training_options: dict[str, Any] = {
-    name: (field.rebuild_annotation() | None, None) for name, field in TrainSettings.model_fields.items()
+    name: (Annotated[field.rebuild_annotation() | None, Several if name == "without" else None], None)
+    for name, field in TrainSettings.model_fields.items()
 }
-Training: Any = create_model("Training", __base__=_Section, **_training_options)
+Training: Any = create_model("Training", __base__=_Overriding, **_training_options)
+# YAML makes dates and truth values of some names.
+_NamedByText = BeforeValidator(
+    lambda tasks: {str(name): tasks[name] for name in tasks} if isinstance(tasks, dict) else tasks
+)
 
 
 class Recipe(_Section):
@@ -78,7 +87,7 @@ class Recipe(_Section):
     ingest: Ingest | None = None
     index: Index = Index()
     train: Training = Training()  # What the tasks share.
-    tasks: Annotated[dict[str, Training], Field(max_length=_MAX_TASKS)] = Field(default_factory=dict)
+    tasks: Annotated[dict[str, Training], _NamedByText, Field(max_length=_MAX_TASKS)] = Field(default_factory=dict)
 
     @classmethod
     def parse(cls, content: Any, name: str) -> "Recipe":
@@ -92,13 +101,14 @@ class Recipe(_Section):
         return recipe
 
     def settings(self, task: str) -> TrainSettings:
-        return TrainSettings(**self.train.options | self.tasks[task].options)
+        options = self.train.options | self.tasks[task].options
+        return TrainSettings(**{name: value for name, value in options.items() if value is not None})
 
     def relocated(self, place: Callable[[str], str], task_file: Callable[[str], str] | None = None) -> "Recipe":
         """With each path put through `place`, or if it is a task's file through `task_file`."""
 
         def model(name: str) -> str:
-            return _MODEL_FOLDER.sub(lambda folder: place(folder[0]), name)
+            return place(name) if "://" in name else _MODEL_FOLDER.sub(lambda folder: place(folder[0]), name)
 
         changes: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(("bank", "out", "vectors"), place),
@@ -109,7 +119,11 @@ class Recipe(_Section):
 
         def moved(section: dict[str, Any]) -> dict[str, Any]:
             return {
-                key: moved(value) if isinstance(value, dict) else changes[key](value) if key in changes else value
+                key: moved(value)
+                if isinstance(value, dict)
+                else changes[key](value)
+                if value and key in changes
+                else value
                 for key, value in section.items()
             }
 

@@ -1,6 +1,7 @@
 """The pool of actors, and what it measures."""
 
 import os
+import signal
 import time
 
 import pytest
@@ -68,3 +69,20 @@ def test_work_of_an_earlier_run_is_not_throughput(tmp_path):
 )
 def test_a_slow_step_is_given_its_cause(measured, advice):
     assert advice in Step("Encoding", seconds=5, workers=2, held=10, **measured).diagnosis
+
+
+def test_idle_actors_that_died_together_do_not_use_up_a_units_tries(ray_started, monkeypatch):
+    monkeypatch.setattr("sentbank.bank.actors._RETRIES", 1)
+
+    def kill_both_once(unit):
+        if unit["victims"] and os.getpid() in unit["victims"]:
+            for pid in sorted(unit["victims"], key=os.getpid().__eq__):
+                os.kill(pid, signal.SIGKILL)
+        return os.getpid()
+
+    with RayWorkers(lambda: None, limit=2) as workers:
+        victims = set()
+        while len(victims) < 2:
+            victims |= {pid for _, pid in workers.map(kill_both_once, [{"victims": ()}] * 50)}
+        [(_, survivor)] = workers.map(kill_both_once, [{"victims": victims}])
+    assert survivor not in victims

@@ -23,8 +23,9 @@ train:
   learning-rate: 1e-4
   seeds: 2
   student: org/model
+  shots: 20
 tasks:
-  2024: {train: a/train.csv, seeds: 3, dev: }
+  2024: {train: a/train.csv, seeds: 3, shots: null}
   other: {train: s3://b/other.csv, test: a/train.csv}
 """
 
@@ -44,7 +45,12 @@ def test_a_recipe_is_read_as_it_was_meant(write, text, encoding):
     recipe = read_recipe(write(text, encoding))
     assert recipe.ingest.options == {"sources": ["s3://b/corpus"], "languages": ["no"]}
     first, other = map(recipe.settings, ("2024", "other"))
-    assert (first.seeds, first.learning_rate, first.dev, other.seeds) == (3, 1e-4, None, 2)
+    assert (first.seeds, first.learning_rate, first.shots, other.seeds, other.shots) == (3, 1e-4, None, 2, 20)
+
+
+def test_names_and_values_as_people_write_them(write):
+    shared = "bank: b\nout: o\ntrain: {train: a.csv, method: damstf, without: adversary}\n"
+    assert read_recipe(write(shared + "tasks:\n  2026-01-01:\n")).settings("2026-01-01").without == ("adversary",)
 
 
 def test_relative_paths_start_from_the_recipe(write, tmp_path):
@@ -63,11 +69,13 @@ def test_relative_paths_start_from_the_recipe(write, tmp_path):
         ("seeds: 3", "canditates: 3", "tasks.2024 has no key 'canditates'. The nearest is 'candidates'"),
         ("seeds: 3", "seeds: many", "tasks.2024.seeds should be a valid integer"),
         ("seeds: 2", "learning_rate: 0.1", "train gives 'learning_rate' twice"),
-        ("other:", "2024:", "line 12: found duplicate key"),
+        ("other:", "2024:", "line 13: found duplicate key"),
         ("other:", "../up:", "names a folder"),
         ("train: a/train.csv, ", "", "tasks.2024: Training needs --train"),
         ("bank: s3://b/bank", "", "bank is missing"),
         ("out: s3://b/runs", "", "need `out`"),
+        ("s3://b/runs", "s3://b/corpus/runs", "lies in a source"),
+        ("s3://b/bank", "s3://b/runs/2024/model", "overlaps the bank"),
         ("  seeds: 2", "\tseeds: 2", "line 8"),
         ("languages: no", "languages: " + "[" * 5000, "line 5"),
         ("languages: no", "lines: !!python/object/apply:os.getpid []", "line 5"),
@@ -109,6 +117,7 @@ def test_only_the_recipe_and_its_task_files_are_sent(write, tmp_path):
         ("org/model", "./model", "The cluster cannot see ./model"),
         ("s3://b/corpus", "https://me:hunter2@127.0.0.1/a.txt", "has a password or a query"),
         ("s3://b/other.csv", "'https://127.0.0.1/a.csv?key=hunter2'", "has a password or a query"),
+        ("org/model", "https://me:hunter2@127.0.0.1/model", "has a password or a query"),
         ("a/train.csv", "absent.csv", "absent.csv does not exist"),
     ],
 )

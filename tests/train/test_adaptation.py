@@ -1,3 +1,6 @@
+from copy import deepcopy
+from dataclasses import replace
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +14,7 @@ from sentbank.train.batches import Ragged
 from sentbank.train.loop import Schedule, fit, soft_cross_entropy
 from sentbank.train.methods.adaptation import WithFeatures
 from sentbank.train.methods.adversary import dann
-from sentbank.train.methods.cross_view import token_views
+from sentbank.train.methods.cross_view import View, cross_view, token_views
 from sentbank.train.methods.damstf import damstf
 from sentbank.train.methods.domains import Domains, Output, Subset, read
 from sentbank.train.methods.instance_weights import CachedHead, Labelled, learn_weights, weight_gradient
@@ -103,17 +106,43 @@ def shifted():
     return model, domains, accuracy
 
 
-def test_dann_brings_the_domains_features_together(shifted):
+def domain_distance(model, domains):
+    features = read(model, domains.inputs, np.arange(800), Team()).features
+    return np.linalg.norm(features[:400].mean(axis=0) - features[400:].mean(axis=0))
+
+
+def test_dann_brings_the_domains_features_together(shifted, monkeypatch):
+    monkeypatch.setattr("sentbank.train.methods.adversary._DANN_CONFUSION", 1.0)  # Nothing here is pretrained.
     model, domains, accuracy = shifted
-
-    def distance():
-        features = read(model, domains.inputs, np.arange(800), Team()).features
-        return np.linalg.norm(features[:400].mean(axis=0) - features[400:].mean(axis=0))
-
-    apart, before = distance(), accuracy()
+    apart, before = domain_distance(model, domains), accuracy()
     dann(model, domains, schedule(15, rate=0.002), Team())
-    assert distance() < apart / 2
+    assert domain_distance(model, domains) < apart / 2
     assert accuracy() > before
+
+
+def test_the_adversarial_phase_brings_them_together_too(shifted):
+    model, domains, _ = shifted
+    distances = []
+    for without in (["adversary"], []):
+        damstf(learner := deepcopy(model), domains, schedule(1), Team(), without=[*without, "pseudo-labels", "weights"])
+        distances.append(domain_distance(learner, domains))
+    assert distances[1] < 0.97 * distances[0]
+
+
+def test_a_few_target_labels_are_enough_to_learn_weights_from(shifted):
+    model, domains, _ = shifted
+    few = Domains(Subset(domains.inputs, np.arange(412)), domains.targets, labelled_in_target=20)
+    assert np.std(damstf(model, few, schedule(1), Team(), without=["meta-constructor"]).weights) > 0.02
+    assert np.isnan(damstf(model, replace(few, labelled_in_target=0), schedule(1), Team()).weights).any()
+
+
+def test_cross_view_teaches_the_encoder_but_not_the_head_from_unlabelled_examples(shifted):
+    model, domains, _ = shifted
+    blind = View(lambda batch: {"points": batch["points"] * (torch.arange(8) != 1)})
+    body, head = (layer.weight.clone() for layer in (model.body[0], model.head))
+    cross_view(model, domains.inputs, 0 * domains.targets, [blind], schedule(1), Team())
+    assert not torch.allclose(model.body[0].weight, body, rtol=0.05)
+    torch.testing.assert_close(model.head.weight, head, rtol=0.01, atol=0)  # Weight decay alone.
 
 
 def test_damstf_gains_on_the_target_and_does_not_train_on_its_trusted_examples(shifted):
@@ -121,7 +150,7 @@ def test_damstf_gains_on_the_target_and_does_not_train_on_its_trusted_examples(s
     before = accuracy()
     adapted = damstf(model, domains, schedule(3), Team())
     assert accuracy() > before
-    assert 38 <= np.isnan(adapted.weights).sum() <= 40
+    assert 40 <= np.isnan(adapted.weights).sum() <= 41
     assert np.nanstd(adapted.weights) > 0.02
     plain = damstf(model, domains, schedule(1), Team(), without=["meta-constructor", "adversary"])
     assert set(plain.weights) == {0.5}
@@ -141,7 +170,7 @@ def test_pivots_are_shared_by_both_domains_and_flip_after_a_negation():
 def test_a_one_sided_view_is_blind_to_the_other_side(tiny_bert):
     model = Tagger.start(find_model(tiny_bert, "--student"), ["O", "B-x"], 32, seed=0)
     learner, (_, left, before, right, after) = WithFeatures(model).eval(), token_views(4, tagging=True)
-    batch = model.tokenize(["the cat rain", "the cat sun", "the dog rain"]).batch(np.arange(3))
+    batch = model.tokenize(["the xab rain", "the xab sun", "the ycd rain"]).batch(np.arange(3))
 
     def sees(view):
         """Whether the output for the middle word changes with the next word, and with that word itself."""
@@ -168,7 +197,7 @@ def target(sentences, tmp_path):
     ],
 )
 def test_each_method_runs_with_a_target_and_reports(train, target, tmp_path, method, shown):
-    result, computed = train(method=method, target=target, candidates=40, epochs=12 if "pivots" in method else 1)
+    result, computed = train(method=method, target=target, candidates=40, epochs=None if "pivots" in method else 1)
     assert (computed, result.counts.candidates) == (["baseline", "student"], 100)
     assert result.student.accuracy > 0.8
     report = (tmp_path / "out/report.html").read_text()
@@ -188,6 +217,10 @@ def test_source_labels_never_judge_an_adapted_student(train, target, make_settin
     result, _ = train(**ruined, dev=None, target_labels=make_settings().dev)
     assert (result.delivered, result.counts.gold) == ("student", 24 + 31)
     assert train(**ruined)[0].delivered == "baseline"
+    only_labels = ruined | {"target": None, "candidates": 5, "dev": None, "test": None}
+    result, _ = train(**only_labels, target_labels=make_settings().dev)
+    assert (result.delivered, result.counts.candidates) == ("student", 31 + 5)
+    assert "nothing about the target" in str(result)
 
 
 @pytest.mark.parametrize(

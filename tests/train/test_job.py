@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -15,6 +17,7 @@ from sentbank.train import pipeline
 from sentbank.train.crews import Cluster
 from sentbank.train.pipeline import on_ray, self_train
 from sentbank.train.retrieval import Bank
+from tests.service.support import until
 
 ON_RAY = partial(on_ray, connect)
 
@@ -104,7 +107,7 @@ def test_two_workers_compute_what_one_does_and_listen_on_loopback_only(job, tmp_
         listening = [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"]
         np.savez(tmp_path / str(team.rank), together=trained(team), alone=trained(Team()), listening=listening)
 
-    job.run_job(work, 2)
+    job.Job(work, 2).run()
     for rank in (0, 1):
         found = np.load(tmp_path / f"{rank}.npz")
         np.testing.assert_allclose(found["together"], found["alone"], atol=1e-4)
@@ -115,7 +118,7 @@ def test_a_worker_that_cannot_see_the_folder_says_so(job, tmp_path, monkeypatch)
     monkeypatch.setattr(job, "_RESTARTS", 0)
     unclaimed = pipeline.RunFolder(tmp_path)
     with pytest.raises(SentbankError, match=r"^A training worker cannot see .* all nodes share"):
-        job.run_job(partial(pipeline._work, None, unclaimed, None), 1)
+        job.Job(partial(pipeline._work, None, unclaimed, None), 1).run()
 
 
 @pytest.mark.parametrize(
@@ -140,3 +143,16 @@ def test_more_workers_than_could_ever_start_is_an_error_not_a_hang(job, make_set
     with pytest.raises(SentbankError, match="Lower --workers"):
         self_train(make_settings(workers=100_000), tmp_path / "out", Bank(find_candidates, ""), ON_RAY)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_job_can_be_stopped_from_another_thread(job, tmp_path):
+    def work(team):
+        (tmp_path / "started").touch()
+        time.sleep(600)
+
+    running = job.Job(work, 1)
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(running.run)
+        until((tmp_path / "started").exists)
+        running.stop()
+        assert ended.result(60) is None

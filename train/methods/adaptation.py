@@ -22,6 +22,8 @@ _DAMSTF_ROUNDS = 2
 # The baseline has converged, so it goes on with smaller steps than it began with.
 _CONTINUING_RATE = 0.5
 _CONFIDENCE_BANDS = 5
+_PIVOT_EPOCHS = 3
+_MASKED_PER_LABELLED = 3
 
 
 class WithFeatures(nn.Module):
@@ -74,13 +76,16 @@ def with_pivots(lesson: Lesson) -> tuple[Predictor, Checks]:
     controls: dict[str, Any] = linear_controls(gold.texts, gold.labels, plan.candidates, pivots, plan.scored_texts)
     np.savez(lesson.folder / CONTROLS, **controls)
     model = fresh_model(plan.student, plan)
+    texts, epochs = gold.texts + plan.candidates, min(gold_epochs(plan), _PIVOT_EPOCHS)
+    # The labels get as many passes as the baseline gives them, and are not drowned by the masked texts.
+    repeats = max(round(gold_epochs(plan) / epochs), round(len(texts) / len(gold) / _MASKED_PER_LABELLED))
     checks = train_with_pivots(
         WithFeatures(model),
         model.tokenize,
-        gold.texts,
-        gold.targets,
-        pivots.mask(gold.texts + plan.candidates, model.tokenizer.mask_token or model.tokenizer.unk_token),
-        lesson.schedule(model, epochs=min(gold_epochs(plan), 3)),
+        gold.texts * repeats,
+        np.tile(gold.targets, (repeats, 1)),
+        pivots.mask(texts, model.tokenizer.mask_token or model.tokenizer.unk_token),
+        lesson.schedule(model, epochs),
         team,
         dev_judge(model, plan, team),
         joint=plan.settings.method == "pivots",

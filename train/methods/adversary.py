@@ -30,7 +30,6 @@ class _Adversarial(nn.Module):
         # In a tuple, it is out of sight of the loop's optimiser, which wants the opposite.
         self._discriminator = network, torch.optim.Adam(network.parameters(), _DISCRIMINATOR_RATE, fused=True)
         self._steps = steps
-        self._balance = torch.tensor(len(domains.in_target) / 2 / np.bincount(domains.in_target)).float()
 
     def forward(self, in_target: Tensor, **batch: Tensor) -> Tensor:
         features, logits = self.learner(**batch)
@@ -39,8 +38,7 @@ class _Adversarial(nn.Module):
         def losses(features: Tensor) -> Tensor:
             # Autocast would keep using its first copy of the weights while they change.
             with torch.autocast(features.device.type, enabled=False):
-                guesses, balance = network(features.float()), self._balance.to(features.device)
-                return nn.functional.cross_entropy(guesses, in_target.long(), balance, reduction="none")
+                return nn.functional.cross_entropy(network(features.float()), in_target.long(), reduction="none")
 
         for _ in range(self._steps):
             optimizer.zero_grad()
@@ -51,11 +49,12 @@ class _Adversarial(nn.Module):
 
 def dann(learner: Learner, domains: Domains, schedule: Schedule, team: Team, judge: Judge | None = None) -> Checks:
     """Learn the labels while raising the discriminator's loss."""
-    inputs = Subset(domains.inputs, np.arange(len(domains.in_target)), in_target=domains.in_target)
+    rows = domains.evenly(np.random.default_rng(schedule.seed))
+    targets = domains.padded_targets[rows]
     return fit(
         _Adversarial(learner, domains, 1, schedule.seed, team),
-        inputs,
-        domains.padded_targets * (len(domains.in_target) / len(domains.targets)),
+        _mixed(domains, rows),
+        targets * (len(rows) / targets.any(axis=1).sum()),
         replace(schedule, whole_batches=True),
         team,
         "Training against a discriminator",
@@ -66,14 +65,21 @@ def dann(learner: Learner, domains: Domains, schedule: Schedule, team: Team, jud
 
 def adversarial_phase(learner: Learner, domains: Domains, schedule: Schedule, team: Team) -> None:
     """A few steps that only raise the discriminator's loss."""
-    rows = np.random.default_rng(schedule.seed).permutation(len(domains.in_target))
-    rows = rows[: _PHASE_BATCHES * schedule.batch_size]
+    rng = np.random.default_rng(schedule.seed)
+    rows = rng.permutation(domains.evenly(rng))[: _PHASE_BATCHES * schedule.batch_size]
     fit(
         _Adversarial(learner, domains, _PHASE_DISCRIMINATOR_STEPS, schedule.seed, team),
-        Subset(domains.inputs, rows, in_target=domains.in_target),
+        _mixed(domains, rows),
         np.zeros(len(rows)),
         replace(schedule, epochs=1, learning_rate=_PHASE_RATE * schedule.learning_rate, whole_batches=True),
         team,
         "Aligning the domains",
         loss=lambda output, _: -output[:, -1],
     )
+
+
+def _mixed(domains: Domains, rows: np.ndarray) -> Subset:
+    inputs = Subset(domains.inputs, rows, in_target=domains.in_target)
+    # Domains often differ in length, so batches by length would show the discriminator one domain at a time.
+    inputs.lengths = np.zeros_like(inputs.lengths)
+    return inputs

@@ -9,22 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import softmax
+from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
 from sentbank.train.batches import Ragged
 from sentbank.train.loop import Batch, Inputs, Judge, Schedule, fit, given_losses, soft_cross_entropy
-from sentbank.train.methods.domains import Learner, feature_width
+from sentbank.train.methods.domains import Learner, Reading, read
 from sentbank.train.results import Checks
 from sentbank.train.team import Team
 
 _HIDDEN_SHARE = 0.2
 _UNLABELLED_PER_LABELLED = 3
+_SAMPLE = 512
 
 
 class View(NamedTuple):
     restrict: Callable[[Batch], Batch]
     # Whether the model's own head is a fair start for this view's. It is not where a neighbouring word is read.
-    shares_the_head: bool = True
+    starts_as_the_head: bool = True
 
 
 def token_views(mask_id: int, tagging: bool) -> list[View]:
@@ -59,7 +62,13 @@ def _one_side(left: bool, shift: int, batch: Batch) -> Batch:
     mask = batch["attention_mask"].bool()
     seen = torch.ones(mask.shape[1], mask.shape[1], dtype=torch.bool, device=mask.device)
     seen = (seen.tril() if left else seen.triu()) & mask[:, None, None]
-    at = (batch["at"] + (-shift if left else shift)).clamp(0, mask.numel() - 1)
+    at = batch["at"]
+    if shift and left:
+        at = (at - 1).clamp(min=0)
+    elif shift:  # Past all of the word's pieces: at the next word, or at the closing token.
+        texts, following = at // mask.shape[1], at.roll(-1)
+        closing = texts * mask.shape[1] + mask.sum(dim=1)[texts] - 1
+        at = torch.where(following > at, torch.minimum(following, closing), closing)
     return batch | {"attention_mask": torch.where(seen, 0.0, -1e4), "at": at}
 
 
@@ -85,11 +94,11 @@ class _BothKinds:
 class _CrossView(nn.Module):
     """Gives a loss for each output."""
 
-    def __init__(self, learner: Learner, views: Sequence[View], width: int, classes: int) -> None:
+    def __init__(self, learner: Learner, views: Sequence[View], sample: Reading) -> None:
         super().__init__()
         self.learner = learner
         self._views = views
-        self.heads = nn.Parameter(torch.zeros(len(views), width, classes))
+        self.heads = nn.ModuleList(_first_head(view, sample) for view in views)
 
     def forward(self, labelled: Batch, unlabelled: Batch, targets: Tensor) -> Tensor:
         losses = [soft_cross_entropy(self.learner(**labelled)[1], targets)] if labelled else []
@@ -98,10 +107,19 @@ class _CrossView(nn.Module):
                 wanted = self.learner.eval()(**unlabelled)[1].float().softmax(dim=1)
             torch.clear_autocast_cache()  # Its copies of the weights may have been made without gradients.
             number = int(torch.randint(len(self._views), ()))
-            view = self._views[number]
-            features, logits = self.learner.train()(**view.restrict(unlabelled))
-            losses.append(soft_cross_entropy(features @ self.heads[number] + view.shares_the_head * logits, wanted))
+            features, _ = self.learner.train()(**self._views[number].restrict(unlabelled))
+            losses.append(soft_cross_entropy(self.heads[number](features), wanted))
         return torch.cat(losses)
+
+
+def _first_head(view: View, sample: Reading) -> nn.Linear:
+    """A likeness of the learner's head, found from what it gives; or one that knows only how common each class is."""
+    head, likeness = nn.Linear(sample.features.shape[1], sample.logits.shape[1]), Ridge().fit(*sample)
+    weight, bias = likeness.coef_, likeness.intercept_
+    if not view.starts_as_the_head:
+        weight, bias = 0 * weight, np.log(softmax(sample.logits, axis=1).mean(axis=0) + 1e-9)
+    head.load_state_dict({"weight": torch.as_tensor(weight), "bias": torch.as_tensor(bias)})
+    return head
 
 
 def cross_view(
@@ -115,6 +133,7 @@ def cross_view(
 ) -> Checks:
     """Train on, from a learner that knows the labels. `targets` are those of the first examples of `inputs`."""
     both = _BothKinds(inputs, targets, labelled=int(np.searchsorted(inputs.outputs.starts, len(targets))))
-    module = _CrossView(learner, views, feature_width(learner, inputs, team), targets.shape[1])
+    sample = np.arange(len(inputs.lengths))[:: -(-len(inputs.lengths) // _SAMPLE)]
+    module = _CrossView(learner, views, read(learner, inputs, sample, team))
     unused = np.zeros(both.outputs.counts.sum())
     return fit(module, both, unused, schedule, team, "Training across views", loss=given_losses, judge=judge)

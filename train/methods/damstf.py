@@ -1,5 +1,6 @@
 """DaMSTF (ACL 2023): self-training with a domain-adversarial phase and meta-learned instance weights."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -44,15 +45,21 @@ def damstf(
     """
     inputs, everything = domains.inputs, np.arange(len(domains.in_target))
     weights, rng = np.zeros(len(everything), np.float32), np.random.default_rng(schedule.seed)
+    guesses = np.full(len(domains.unlabelled), -1)
+    given = domains.labelled[domains.in_target[domains.labelled]]
+    if "meta-constructor" in without and "weights" not in without and not len(given):
+        team.tell("Without the meta constructor or target labels there is nothing to learn weights from.")
     for number in range(schedule.epochs):
         one_round = replace(schedule, epochs=1, seed=schedule.seed + number)
         logits = read(learner, inputs, domains.unlabelled, team, f"Round {number + 1}: labelling").logits
         probabilities = softmax(logits, axis=1)
+        weights[domains.unlabelled[probabilities.argmax(axis=1) != guesses]] = 0  # They were another label's.
         guesses = probabilities.argmax(axis=1)
         targets = np.concatenate([domains.targets, np.eye(logits.shape[1])[guesses]], dtype=np.float32)
 
         trusted = domains.unlabelled[_surest(probabilities, 0 if "meta-constructor" in without else _TRUSTED_SHARE)]
-        meta_rows = np.concatenate([domains.labelled[domains.in_target[domains.labelled]], trusted])
+        # Given target labels make at least half of the trusted examples.
+        meta_rows = np.concatenate([np.resize(given, max(len(given), len(trusted))) if len(given) else given, trusted])
         rows = domains.labelled if "pseudo-labels" in without else np.setdiff1d(everything, trusted)
         if "adversary" not in without:
             adversarial_phase(learner, domains, one_round, team)
@@ -67,6 +74,8 @@ def damstf(
                     weights = learn_weights(head, head, targets, weighed, meta_rows, weights, _HEAD_RATE, rng, team)
 
         # Cross-entropy is linear in its targets, so scaling them weighs the examples.
+        repeats = max(1, round(np.isin(rows, domains.unlabelled).sum() / len(domains.labelled)))
+        rows = np.concatenate([rows, np.tile(domains.labelled, repeats - 1)])  # So that labels are about half.
         weighted = (targets * 2 * expit(weights)[:, None])[rows]
         title = f"Round {number + 1}: training"
         last_judge = judge if number + 1 == schedule.epochs else None
@@ -79,4 +88,4 @@ def _surest(probabilities: np.ndarray, share: float) -> np.ndarray:
     """The rows of lowest entropy, class by class: a set of one class would teach the weights to favour it."""
     order = np.argsort(entr(probabilities).sum(axis=1), kind="stable")
     by_class = [order[probabilities.argmax(axis=1)[order] == label] for label in range(probabilities.shape[1])]
-    return np.concatenate([rows[: int(share * len(rows))] for rows in by_class])
+    return np.concatenate([rows[: math.ceil(share * len(rows))] for rows in by_class])

@@ -37,6 +37,11 @@ class Domains:
         """For every example, whether it is of the target domain."""
         return np.arange(len(self.inputs.lengths)) >= len(self.targets) - self.labelled_in_target
 
+    def evenly(self, rng: np.random.Generator) -> np.ndarray:
+        """Every example, with those of the smaller domain repeated until they are half."""
+        sides = [rng.permutation(np.flatnonzero(self.in_target == side)) for side in (False, True)]
+        return np.concatenate([np.resize(rows, max(map(len, sides))) for rows in sides])
+
     @property
     def padded_targets(self) -> np.ndarray:
         """With rows of zeros, which cost nothing under cross-entropy, for the unlabelled examples."""
