@@ -31,7 +31,7 @@ def read(tmp_path, name, content):
         ("a.csv", "sep=|\ntext|label|\rGood, really|1|\rBad|0|\r"),
         ("a.tsv", "text\tlabel\nGood, really\t1\ntext\tlabel\nBad\t0\n"),
         ("a.jsonl", '\ufeff{"Text": "Good, really", "label": 1}\r\n\r\n{"label": 0.0, "Text": "Bad"}'),
-        ("a.tsv.gz", gzip.compress(b"text\tlabel\nGood, really\t1\nBad\t0\n")),
+        ("a.tsv.gz", gzip.compress(b"text\tlabel\nGood, really\t1\nBad\t0\n", mtime=0)),
     ],
 )
 def test_ordinary_variants_read_alike(tmp_path, name, content):

@@ -66,7 +66,7 @@ def test_a_rerun_computes_only_what_a_change_reaches(train, find_candidates, tmp
     assert computed == ["teacher", "labelling", "student"]
     assert alike.runs[0].teachers == {"baseline": 1}
     assert train(seed=1)[1] == ALL_STAGES
-    assert len(list((tmp_path / "out/stages").glob("*/receipt.json"))) == len(ALL_STAGES)
+    assert len(list((tmp_path / "out/stages").glob("*/receipt.json"))) == len(["retrieval", *ALL_STAGES])
 
 
 def test_a_damaged_stage_is_computed_again_to_the_same_model(train, tmp_path):
@@ -140,7 +140,7 @@ def test_masked_lm_changes_the_encoder_and_needs_no_teacher(train, tmp_path):
     result, computed = train(method="masked-lm", epochs=1)
     assert (computed, result.teacher, result.counts.kept) == (["baseline", "student"], None, 0)
     assert result.student.accuracy > 0.9
-    models = [max(stage.glob("*.safetensors")).name for stage in tmp_path.glob("out/stages/*-*")]
+    models = [file.name for file in tmp_path.glob("out/stages/*/*.safetensors")]
     assert len(set(models)) == 2
     assert "unlabelled" in (tmp_path / "out/report.html").read_text()
 
