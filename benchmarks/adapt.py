@@ -110,7 +110,8 @@ class Benchmark:
         key, folder = f"few/{source}/{target}", f"{source}-{target}"
         self.train(f"{key}/all text", folder, **self.sentences(source, target))
         self.train(f"{key}/50 texts", folder, **self.sentences(source, target, 50))
-        self.train(f"{key}/50 texts and the bank", folder, **self.sentences(source, target, 50) | {"candidates": 2000})
+        widened = self.sentences(source, target, 50) | {"candidates": DEFAULTS.candidates}
+        self.train(f"{key}/50 texts and the default from the bank", folder, **widened)
 
     def cvt(self) -> None:
         settings = few_shot_settings(self.tasks, "wnut17", self.work)
