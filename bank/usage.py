@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 _BETWEEN_STEPS = "Starting and waiting"
 _MUCH = 0.3
-# "Labelling 2/3" is part of "Labelling".
-_PART = re.compile(r" \(?\d+/\d+\)?$")
+# "Labelling 2/3 (a teacher)" is part of "Labelling".
+_PART = re.compile(r"( \d+/\d+)?( \(.*\))?$")
 
 
 @dataclass
@@ -52,6 +52,8 @@ class Step:
             return f"Its {kind} were idle for {self.idle / self.held:.0%} of it. {advice}."
         if not self.on_gpus and (waiting := 1 - self.computing / self.busy) > _MUCH:
             return f"Its workers waited for {waiting:.0%} of their time, on storage or on cores that others were using."
+        if self.deepest_queue <= self.workers:
+            return f"It had no more units than workers, so more {kind} would not help."
         return f"Its workers were busy, so more {kind} would shorten it."
 
 

@@ -68,7 +68,7 @@ def test_work_of_an_earlier_run_is_not_throughput(tmp_path):
     ],
 )
 def test_a_slow_step_is_given_its_cause(measured, advice):
-    assert advice in Step("Encoding", seconds=5, workers=2, held=10, **measured).diagnosis
+    assert advice in Step("Encoding", seconds=5, workers=2, deepest_queue=9, held=10, **measured).diagnosis
 
 
 def test_idle_actors_that_died_together_do_not_use_up_a_units_tries(ray_started, monkeypatch):
