@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -95,6 +96,12 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_garbage():
+    """Before Python 3.11.8, an earlier test's finalisers can break the `ast.parse` that torch makes on first use."""
+    gc.collect()
 
 
 @pytest.fixture

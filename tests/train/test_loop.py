@@ -64,11 +64,11 @@ def test_skipping_unread_tokens_in_the_last_layer_changes_no_logit(start, tiny_b
 def test_progress_becomes_a_bar_with_rate_and_time_left(monkeypatch, capsys):
     from tqdm import tqdm
 
-    monkeypatch.setattr("sentbank.train.events.progress_bar", lambda title, total, unit: tqdm(desc=title, total=total))
+    monkeypatch.setattr("sentbank.train.events.progress_bar", lambda title, total, *_: tqdm(desc=title, total=total))
     events = ["A notice"]
     progress = Progress(events.append, "Labelling", 10)
     for _ in range(5):
         progress.advance(2)
-    show(events)
+    show(events, "")
     err = capsys.readouterr().err
     assert "A notice" in err and "Labelling: 100%" in err and "10/10" in err
