@@ -16,7 +16,7 @@ class Crew(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Capacity:
     """Each node's GPUs if any can be had, or else its CPUs: now, and once an autoscaler has added all that it may."""
 
     resource: str

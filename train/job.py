@@ -26,7 +26,7 @@ from ray.util.queue import Empty, Queue
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.nodes import count_lost_nodes, possible, present
 from sentbank.bank.progress import notice
-from sentbank.train.crews import Cluster, Crew
+from sentbank.train.crews import Capacity, Crew
 from sentbank.train.events import Assembled, Event, show
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ class _Introduce(ControllerCallback):
         self._events.put(ray.get_runtime_context().current_actor)
 
 
-def cluster_now() -> Cluster:
+def capacity_now() -> Capacity:
     resource = "GPU" if sum(possible("GPU")) else "CPU"
-    return Cluster(resource, present(resource), possible(resource))
+    return Capacity(resource, present(resource), possible(resource))
 
 
 class Job:
@@ -78,11 +78,11 @@ class Job:
     def run(self) -> None:
         with _own_errors():
             while not self._is_stopped:
-                cluster, lost_before = cluster_now(), count_lost_nodes()
-                crew = cluster.crew_for_now(self._workers, self._among)
+                capacity, lost_before = capacity_now(), count_lost_nodes()
+                crew = capacity.crew_for_now(self._workers, self._among)
                 self._controller, self._is_aborted = None, False
                 try:
-                    self._fit(crew, elastic=len(cluster.possible) > 1)
+                    self._fit(crew, elastic=len(capacity.possible) > 1)
                     return
                 except ray.exceptions.RayActorError:
                     if not self._is_aborted:

@@ -119,9 +119,9 @@ def self_train(settings: TrainSettings, out: str | os.PathLike[str], bank: Bank,
 def on_ray(connect: Callable[[], object], work: Work, workers: int | None, begin: Callable[[], None]) -> None:
     """A `RunJob`, given a function that starts or joins Ray."""
     connect()  # Before Ray is imported, which is when it reads some of its settings.
-    from sentbank.train.job import Job, cluster_now
+    from sentbank.train.job import Job, capacity_now
 
-    cluster_now().crew(workers)
+    capacity_now().crew(workers)
     begin()
     Job(work, workers).run()
 

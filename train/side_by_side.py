@@ -11,8 +11,8 @@ from typing import NamedTuple
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.usage import Usage, measuring
-from sentbank.train.crews import Cluster, Crew
-from sentbank.train.job import Job, cluster_now
+from sentbank.train.crews import Capacity, Crew
+from sentbank.train.job import Job, capacity_now
 from sentbank.train.pipeline import Run
 from sentbank.train.plan import Plan
 
@@ -35,7 +35,7 @@ def train_side_by_side(
     waiting: deque[tuple[str, Plan]] = deque()
     for task in plans:
         try:
-            cluster_now().crew(runs[task].settings.workers)
+            capacity_now().crew(runs[task].settings.workers)
         except SentbankError as error:
             failures[task] = error
         else:
@@ -47,11 +47,11 @@ def train_side_by_side(
     with redirect_stdout(sys.stderr), ThreadPoolExecutor(_MOST_JOBS) as threads:
         try:
             while waiting or running:
-                cluster, jobs = cluster_now(), min(_MOST_JOBS, len(waiting) + len(running))
-                while waiting and len(running) < _MOST_JOBS and (sum(cluster.possible) or not running):
+                capacity, jobs = capacity_now(), min(_MOST_JOBS, len(waiting) + len(running))
+                while waiting and len(running) < _MOST_JOBS and (sum(capacity.possible) or not running):
                     task, plan = waiting[0]
-                    crew = cluster.crew_for_now(plan.settings.workers, jobs)
-                    if running and not _all_fit(cluster, [crew, *(other.crew for other in running.values())]):
+                    crew = capacity.crew_for_now(plan.settings.workers, jobs)
+                    if running and not _all_fit(capacity, [crew, *(other.crew for other in running.values())]):
                         break
                     waiting.popleft()
                     title = f"{task}, seed {plan.settings.seed}"
@@ -71,8 +71,8 @@ def train_side_by_side(
     return usage
 
 
-def _all_fit(cluster: Cluster, crews: list[Crew]) -> bool:
-    return sum(1 / max(1, cluster.room_for(crew)) for crew in crews) < 1.001
+def _all_fit(capacity: Capacity, crews: list[Crew]) -> bool:
+    return sum(1 / max(1, capacity.room_for(crew)) for crew in crews) < 1.001
 
 
 def _measured(job: Job, title: str) -> Usage:

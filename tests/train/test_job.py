@@ -14,7 +14,7 @@ import pytest
 from sentbank.bank.errors import SentbankError
 from sentbank.cluster import connect
 from sentbank.train import pipeline
-from sentbank.train.crews import Cluster
+from sentbank.train.crews import Capacity
 from sentbank.train.pipeline import on_ray, self_train
 from sentbank.train.retrieval import Bank
 from tests.service.support import until
@@ -122,21 +122,21 @@ def test_a_worker_that_cannot_see_the_folder_says_so(job, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("cluster", "asked", "jobs", "crew", "at_once"),
+    ("capacity", "asked", "jobs", "crew", "at_once"),
     [
-        (Cluster("CPU", [2], [2]), None, 1, (1, "CPU", 2), 1),
-        (Cluster("CPU", [2], [2]), 2, 1, (2, "CPU", 1), 1),
-        (Cluster("CPU", [2], [2]), None, 5, (1, "CPU", 1), 2),
-        (Cluster("CPU", [0, 8, 8], [0, 8, 8]), 3, 1, (3, "CPU", 4), 1),
-        (Cluster("CPU", [0], [16] * 4), None, 6, (1, "CPU", 8), 8),
-        (Cluster("GPU", [0, 4], [0, 4]), None, 1, (4, "GPU", 1), 1),
-        (Cluster("GPU", [0, 4], [0, 4]), None, 2, (2, "GPU", 1), 2),
-        (Cluster("GPU", [0], [4] * 8), None, 1, (4, "GPU", 1), 8),
+        (Capacity("CPU", [2], [2]), None, 1, (1, "CPU", 2), 1),
+        (Capacity("CPU", [2], [2]), 2, 1, (2, "CPU", 1), 1),
+        (Capacity("CPU", [2], [2]), None, 5, (1, "CPU", 1), 2),
+        (Capacity("CPU", [0, 8, 8], [0, 8, 8]), 3, 1, (3, "CPU", 4), 1),
+        (Capacity("CPU", [0], [16] * 4), None, 6, (1, "CPU", 8), 8),
+        (Capacity("GPU", [0, 4], [0, 4]), None, 1, (4, "GPU", 1), 1),
+        (Capacity("GPU", [0, 4], [0, 4]), None, 2, (2, "GPU", 1), 2),
+        (Capacity("GPU", [0], [4] * 8), None, 1, (4, "GPU", 1), 8),
     ],
 )
-def test_workers_fit_the_nodes(cluster, asked, jobs, crew, at_once):
-    assert cluster.crew(asked, jobs) == crew
-    assert cluster.room_for(cluster.crew(asked, jobs)) == at_once
+def test_workers_fit_the_nodes(capacity, asked, jobs, crew, at_once):
+    assert capacity.crew(asked, jobs) == crew
+    assert capacity.room_for(capacity.crew(asked, jobs)) == at_once
 
 
 def test_more_workers_than_could_ever_start_is_an_error_not_a_hang(job, make_settings, find_candidates, tmp_path):
