@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/sentbank demo
 
 test: install
-	$(BIN)/pytest -ra --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -ra --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check

@@ -22,7 +22,7 @@ DASHBOARD = "http://127.0.0.1:8265"
 GCS = "127.0.0.1:6379"
 METRICS_PORT = 8080
 # By default Ray takes a quarter of a minute to believe that a node has gone.
-_QUICK = {"health_check_initial_delay_ms": 10_000, "health_check_period_ms": 1000, "metrics_report_interval_ms": 1000}
+_QUICK = {"health_check_initial_delay_ms": 5000, "health_check_period_ms": 500, "metrics_report_interval_ms": 1000}
 
 _STORE_BYTES = 256 << 20
 # As ray.cluster_utils adds a node, but in a process of its own. `ray start` joins no cluster that is kept to loopback.

@@ -8,6 +8,7 @@ import threading
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -120,4 +121,5 @@ def main(folder, model):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # Short, since sockets are made under it.
+        main(Path(scratch), sys.argv[1])
