@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.measure import save
 from sentbank import api
 from sentbank.bank.store import Store
-from tests.cluster.disturbed import checksums, submit_and_disturb
+from tests.cluster.disturbed import files, submit_and_disturb
 from tests.cluster.nodes import Nodes
 from tests.s3_server import s3_server
 
@@ -45,7 +45,7 @@ def main(corpus: Path, task: Path, folder: Path) -> None:
             "sentences": api.info(f"{bucket}/disturbed").sentences,
             "seconds_at_which_a_node_was_killed": killed,
             "undisturbed_bank_seconds": round(time.monotonic() - started),
-            "same_files": checksums(f"{bucket}/disturbed") == checksums(f"{bucket}/calm"),
+            "same_files": files(f"{bucket}/disturbed") == files(f"{bucket}/calm"),
             "accuracy": {role: round(metrics[role]["accuracy"], 3) for role in ("baseline", "teacher", "student")},
         }
     save("cluster", results)

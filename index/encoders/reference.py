@@ -18,7 +18,10 @@ from sentbank.index.encoders.tokens import Tokens
 def load_model(name: str | Path, device: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return SentenceTransformer(str(name), device=device).float().eval()
+    # Layers that a checkpoint lacks, such as BERT's unused pooler, must come out the same on every machine.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return SentenceTransformer(str(name), device=device).float().eval()
 
 
 class ReferenceRunner:

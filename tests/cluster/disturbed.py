@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from sentbank.bank.manifest import latest_manifest, newest_version
-from sentbank.bank.store import Store, blobs_in
+from sentbank.bank.store import Blob, Store, blobs_in
 from tests.cluster.nodes import Nodes
 
 
@@ -46,7 +46,7 @@ def submit_and_disturb(nodes: Nodes, recipe: Path, bank: str, out: str) -> dict[
     return seconds | {"end": round(time.monotonic() - started)}
 
 
-def checksums(bank: str) -> set[str]:
-    """Of all the files of its sentences and its index."""
+def files(bank: str) -> set[Blob]:
+    """Those of its sentences and its index, with their checksums."""
     manifest = latest_manifest(Store(bank))
-    return {blob.checksum for blob in blobs_in([manifest.parts, manifest.index])}
+    return set(blobs_in([manifest.parts, manifest.index]))

@@ -17,7 +17,7 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
 from sentbank.cluster import connect
 from tests import banks
-from tests.cluster.disturbed import checksums, submit_and_disturb
+from tests.cluster.disturbed import files, submit_and_disturb
 from tests.cluster.nodes import DASHBOARD, GCS, METRICS_PORT, Nodes
 from tests.s3_server import s3_server
 from tests.service.support import TOKEN, Client, until
@@ -60,7 +60,7 @@ def a_recipe_outlives_a_node_in_each_stage(nodes, folder, bucket, model):
     # On a path that every node sees, as under NFS.
     api.ingest(folder / "calm", f"{bucket}/corpus", lines=True, address=GCS)
     api.index(folder / "calm", encoder=model, shards=2, address=GCS)
-    assert checksums(f"{bucket}/bank") == checksums(folder / "calm")
+    assert not (differing := files(f"{bucket}/bank") ^ files(folder / "calm")), differing
     assert json.loads(Store(bucket).read("runs/topics/metrics.json"))["student"]["accuracy"] > 0.8
 
     log = recipe.with_suffix(".log").read_text()
