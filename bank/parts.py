@@ -1,6 +1,8 @@
 """Reading and writing the Parquet parts that hold a bank's sentences."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,8 @@ SCHEMA = pa.schema(
 )
 # A sample reads whole parts, so a huge bank is represented by this many, evenly spaced.
 _MAX_SAMPLED_PARTS = 256
+_ROUGHLY_SAMPLED_PARTS = 16
+_PARTS_AT_ONCE = 4
 
 
 def write_parquet(store: Store, folder: str, table: pa.Table) -> Blob:
@@ -73,7 +77,7 @@ def without_ids(table: pa.Table, sorted_ids: np.ndarray) -> pa.Table:
     return table.filter(~unwanted) if unwanted.any() else table
 
 
-def _read_live(store: Store, part: Part, deleted: np.ndarray, columns: Sequence[str] | None) -> pa.Table:
+def _read_live(store: Store, deleted: np.ndarray, columns: Sequence[str] | None, part: Part) -> pa.Table:
     columns = list(columns or SCHEMA.names)
     return without_ids(read_part(store, part, list({"id", *columns})), deleted).select(columns)
 
@@ -82,21 +86,28 @@ def live_sentences(store: Store, manifest: Manifest, columns: Sequence[str] | No
     """The sentences of one version that have not been deleted, a part at a time, in id order."""
     deleted = deleted_ids(store)
     for part in manifest.parts:
-        yield _read_live(store, part, deleted, columns)
+        yield _read_live(store, deleted, columns, part)
 
 
 def sample_sentences(
-    store: Store, manifest: Manifest, count: int, seed: int, columns: Sequence[str] = ("id", "text")
+    store: Store,
+    manifest: Manifest,
+    count: int,
+    seed: int,
+    columns: Sequence[str] = ("id", "text"),
+    *,
+    rough: bool = False,
 ) -> pa.Table:
-    """About `count` live sentences from across the bank, shuffled."""
+    """About `count` live sentences from across the bank, shuffled. A `rough` sample reads only a few parts."""
     rng = np.random.default_rng(seed)
     deleted = deleted_ids(store)
-    parts = manifest.parts[:: -(-len(manifest.parts) // _MAX_SAMPLED_PARTS) or 1]
+    parts = manifest.parts[:: -(-len(manifest.parts) // (_ROUGHLY_SAMPLED_PARTS if rough else _MAX_SAMPLED_PARTS)) or 1]
     live_share = manifest.sentences / max(1, manifest.sentences + manifest.deleted)
     share = min(1.0, count / max(1, sum(part.rows for part in parts) * live_share))
     samples = [SCHEMA.empty_table().select(columns)]
-    for part in parts:
-        live = _read_live(store, part, deleted, columns)
-        samples.append(live.take(rng.permutation(len(live))[: int(np.ceil(len(live) * share))]))
+    with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+        for at in range(0, len(parts), _PARTS_AT_ONCE):
+            for live in pool.map(partial(_read_live, store, deleted, columns), parts[at : at + _PARTS_AT_ONCE]):
+                samples.append(live.take(rng.permutation(len(live))[: int(np.ceil(len(live) * share))]))
     sample = pa.concat_tables(samples)
     return sample.take(rng.permutation(len(sample))[:count])

@@ -197,6 +197,16 @@ class Store:
         if wrong := self.incomplete(blobs):
             raise self.damaged(wrong[0], "is missing or incomplete, so nothing was committed")
 
+    def remove_all(self, blobs: Iterable[Blob]) -> None:
+        """An object store takes them in one request."""
+        paths = [blob.path for blob in blobs]
+        if self.is_local:
+            for path in paths:
+                self.remove(path)
+        elif paths:
+            with self.reaching(), suppress(FileNotFoundError):
+                self.fs.rm(list(map(self.locate, paths)))
+
     def remove(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
         with self.reaching():

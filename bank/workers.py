@@ -1,6 +1,6 @@
 """Where units of work run, and how finished units are remembered so that a rerun resumes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,16 +83,9 @@ def map_resumably(
 
     A receipt is named after its unit, so `folder` must be named after every other setting that shapes the result.
     """
-    paths = [_receipt_path(folder, unit) for unit in units]
-    present = {f"{folder}/{name}" for name in store.names(folder)}
-    receipts: dict[int, Receipt] = {}
-    for position, path in enumerate(paths):
-        if path in present:
-            with suppress(ValidationError):
-                receipts[position] = receipt_type.model_validate_json(store.read(path) or b"")
-    # A receipt counts only while the files that it names are still there.
-    lost = set(store.incomplete(blobs_in(list(receipts.values()))))
-    receipts = {position: receipt for position, receipt in receipts.items() if lost.isdisjoint(blobs_in(receipt))}
+    names = list(map(_receipt_name, units))
+    left = read_receipts(store, folder, receipt_type, set(names))
+    receipts = {position: left[name] for position, name in enumerate(names) if name in left}
     with meter().recalling():
         for position, receipt in receipts.items():
             on_done(units[position], receipt)
@@ -106,11 +99,24 @@ def map_resumably(
     return [receipts[position] for position in range(len(units))]
 
 
-def _receipt_path(folder: str, unit: object) -> str:
-    return f"{folder}/{fingerprint(unit)}.json"
+def read_receipts(
+    store: Store, folder: str, receipt_type: type[Receipt], wanted: Container[str] | None = None
+) -> dict[str, Receipt]:
+    """The receipts in a folder, by name. One counts only while the files that it names are still there."""
+    receipts: dict[str, Receipt] = {}
+    for name in store.names(folder):
+        if wanted is None or name in wanted:
+            with suppress(ValidationError):
+                receipts[name] = receipt_type.model_validate_json(store.read(f"{folder}/{name}") or b"")
+    lost = set(store.incomplete(blobs_in(list(receipts.values()))))
+    return {name: receipt for name, receipt in receipts.items() if lost.isdisjoint(blobs_in(receipt))}
+
+
+def _receipt_name(unit: object) -> str:
+    return f"{fingerprint(unit)}.json"
 
 
 def _run_and_record(store: Store, folder: str, function: Callable[..., Receipt], unit: object, *rest: Any) -> Receipt:
     receipt = function(unit, *rest)
-    store.write(_receipt_path(folder, unit), receipt.model_dump_json().encode())
+    store.write(f"{folder}/{_receipt_name(unit)}", receipt.model_dump_json().encode())
     return receipt

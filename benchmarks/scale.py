@@ -6,6 +6,7 @@ Each sentence is the first half of one of the corpus's and the second half of an
 sentence's float32 vector. Each bank is removed once it is measured, and recorded sizes are not run again.
 """
 
+import math
 import multiprocessing
 import os
 import shutil
@@ -31,8 +32,10 @@ from sentbank.index.encoders.load import bank_encoder
 from sentbank.index.generation import Generation
 from sentbank.retrieve.copies import Originals
 
-# The source, the bank and the codes that a build holds until it commits.
-_DISK_BYTES_A_SENTENCE = 900
+# The source, the bank, and the scratch files of the shards that are being written.
+_DISK_BYTES_A_SENTENCE = 620
+# Some splices come out the same.
+_SPLICED_A_SENTENCE = 1.01
 _SMALL_K, _LARGE_K = 10, 100_000
 _BATCH = 32_768
 
@@ -103,11 +106,13 @@ def search(bank: Path, tasks: Path) -> dict:
     return results
 
 
-def build_and_search(corpus: Path, tasks: Path, work: Path, millions: int) -> dict:
-    work.mkdir(parents=True)
+def build(corpus: Path, work: Path, millions: int) -> dict:
+    work.mkdir(parents=True, exist_ok=True)
+    for unfinished in ("built", "cache"):
+        shutil.rmtree(work / unfinished, ignore_errors=True)
     if (free := shutil.disk_usage(work).free) < millions * 1e6 * _DISK_BYTES_A_SENTENCE:
         raise SystemExit(f"The disk has room for {free // _DISK_BYTES_A_SENTENCE:,} sentences.")
-    [source] = spliced_inputs(corpus, (millions * 1_000_000 // FILE_SENTENCES,), work)
+    [source] = spliced_inputs(corpus, (math.ceil(millions * 1e6 * _SPLICED_A_SENTENCE / FILE_SENTENCES),), work)
     (work / "recipe.yaml").write_text(f"{{bank: built, ingest: {{sources: '{source}'}}, index: {{encoder: static}}}}")
     os.environ["SENTBANK_CACHE"] = str(work / "cache")
     built = measure(sys.executable, "-m", "sentbank", "run", work / "recipe.yaml", "--json")
@@ -121,13 +126,14 @@ def build_and_search(corpus: Path, tasks: Path, work: Path, millions: int) -> di
         },
         "stored_bytes": sum(Store(work / "built").sizes("").values()),
         "index": index.model_dump(include={"factory", "shards", "memory_bytes", "recall"}),
-        "search": search(work / "built", tasks),
     }
 
 
 if __name__ == "__main__":
     corpus, tasks, work = (Path(argument).absolute() for argument in sys.argv[1:4])
     for millions in sys.argv[4:]:
-        if f"{millions}M" not in recorded("scale"):
-            record("scale", f"{millions}M", build_and_search(corpus, tasks, work / millions, int(millions)))
+        if (size := f"{millions}M") not in recorded("scale"):
+            record("scale", size, build(corpus, work / millions, int(millions)))
+        if "search" not in (built := recorded("scale")[size]):
+            record("scale", size, {**built, "search": search(work / millions / "built", tasks)})
             shutil.rmtree(work / millions)

@@ -9,17 +9,19 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.manifest import Part
 from sentbank.bank.parts import deleted_ids, is_among, read_part
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.bank.strings import from_bytes, string_bytes
+from sentbank.bank.workers import read_receipts
 from sentbank.index.blocks import block_checksums
 from sentbank.index.codebook import load_codebook
 from sentbank.index.coding import Codes
 from sentbank.index.faiss_files import write_scan
-from sentbank.index.generation import INDEX_FOLDER, ShardFiles
+from sentbank.index.generation import INDEX_FOLDER, IdRange, ShardFiles
 from sentbank.index.records import ENTRY
 from sentbank.index.stored_codes import fresh_codes, live_codes
 
@@ -33,7 +35,7 @@ class Assembly(Record):
     first_id: int
     end_id: int
     parts: tuple[Part, ...]
-    codes: tuple[Codes, ...]
+    codes: tuple[Codes, ...] = Field(exclude=True)  # Where they lie changes neither the shard nor its receipt's name.
     shards: tuple[ShardFiles, ...]
 
     @classmethod
@@ -45,9 +47,17 @@ class Assembly(Record):
 
         return cls(first_id=first_id, end_id=end_id, parts=within(parts), codes=within(codes), shards=within(shards))
 
+    @property
+    def whole_codes(self) -> list[Codes]:
+        """Those that no other shard needs."""
+        return [
+            unit for unit in self.codes if unit.rows and self.first_id <= unit.first_id and unit.end_id <= self.end_id
+        ]
+
 
 class Assembled(Record):
     shard: ShardFiles | None  # None if the range has no live sentence.
+    absorbed: tuple[IdRange, ...] = ()  # The units of encoding that no longer need a file of their own.
 
 
 def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
@@ -74,7 +84,18 @@ def assemble(store: Store, codebook_file: Blob, unit: Assembly) -> Assembled:
             block_checksums=store.put(INDEX_FOLDER, ".checksums", block_checksums(scratch / "records")),
             text_bytes=text_bytes,
         )
-    return Assembled(shard=shard)
+    absorbed = (IdRange(first_id=codes.first_id, end_id=codes.end_id, rows=codes.rows) for codes in unit.whole_codes)
+    return Assembled(shard=shard, absorbed=tuple(absorbed))
+
+
+def absorbed_codes(store: Store, folder: str) -> dict[tuple[int, int], Codes]:
+    """The codes that lie in the shards whose receipts are in `folder`, by their range of ids."""
+    return {
+        (unit.first_id, unit.end_id): Codes(**dict(unit), file=receipt.shard)
+        for receipt in read_receipts(store, folder, Assembled).values()
+        for unit in receipt.absorbed
+        if receipt.shard
+    }
 
 
 def _live_codes(store: Store, codebook_file: Blob, unit: Assembly) -> Iterator[np.ndarray]:

@@ -12,13 +12,13 @@ from sentbank.bank.errors import DamagedError, SentbankError
 from sentbank.bank.leases import writing
 from sentbank.bank.manifest import Manifest, commit, open_manifest
 from sentbank.bank.progress import notice, progress_bar
-from sentbank.bank.store import Record, Store, blobs_in, fingerprint
+from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
 from sentbank.bank.workers import InProcess, Workers, map_files, map_resumably
-from sentbank.index.assembly import Assembled, Assembly, assemble
+from sentbank.index.assembly import Assembled, Assembly, absorbed_codes, assemble
 from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import Job, announce_time
-from sentbank.index.generation import Generation, ShardFiles, Space
+from sentbank.index.generation import INDEX_FOLDER, Generation, ShardFiles, Space
 from sentbank.index.layout import Sizing
 from sentbank.index.plans import Tuning
 from sentbank.index.recipe import Recipe
@@ -30,10 +30,11 @@ from sentbank.index.wanted import Wanted
 
 DEFAULT_RECALL = 0.9
 _MAX_RECALL = 0.99
+_SHARD_RECEIPTS = "shards"
 Unit = TypeVar("Unit", Slice, VectorSlice)
 
-# Finds how hard these shards must be searched to reach a recall.
-Tune = Callable[..., Tuning]
+# Finds how hard shards must be searched to reach a recall. The last argument is the queries, if there is no encoder.
+Tune = Callable[[Store, Space, Sequence[ShardFiles], float, tuple[np.ndarray, np.ndarray] | None], Tuning]
 
 
 class IndexReport(Record):
@@ -79,14 +80,17 @@ def build_index(
 
     with writing(store):
         build = _Build(store, workers, _open_for_indexing(store))
+        redone: set[str] = set()
         while True:
             try:
                 return build.run(tune, asked, shards, recall, rebuild=rebuild)
             except (DamagedError, FileNotFoundError) as error:
-                build.require_undisturbed(open_manifest(store))
+                build.require_undisturbed(newest := open_manifest(store))
                 path = getattr(error, "url", "").removeprefix(f"{store.url}/")
-                if not path.startswith("work/") or store.read(path) is None:
+                committed = {blob.path for blob in blobs_in(newest.index)}
+                if not path.startswith(("work/", f"{INDEX_FOLDER}/")) or path in committed | redone:
                     raise
+                redone.add(path)
                 store.remove(path)  # Its receipt is then void, so that one unit is done again.
 
 
@@ -145,13 +149,13 @@ class _Build:
             codes = self._encode(folder, space, ranges, announce=kept is not None)
         appended = [unit for unit in codes if unit.first_id >= indexed and unit.rows]
         bounds = shard_ranges(old, appended, space.layout.shard_rows, shard_count)
-        shards = self._assemble(folder, space, bounds, codes, sound)
+        shards = self._assemble(folder, space, bounds, codes, sound, frees_codes=not (recipe and recipe.vectors))
 
         if kept and (shards, target, manifest.next_id) == (kept.shards, kept.tuning.target, kept.end_id):
             generation = kept
         else:
             queries = None if space.encoder else decoded_sample(store, space.codebook, shards, codes)
-            tuning = tune(store, manifest, space, shards, target, queries=queries)
+            tuning = tune(store, space, shards, target, queries)
             generation = Generation(space=space, shards=shards, end_id=manifest.next_id, tuning=tuning, work=work)
             manifest = commit(store, partial(self._with_index, generation))
         store.remove(work)
@@ -211,11 +215,14 @@ class _Build:
         if not space.encoder:
             return []
         units = [unit for first_id, end_id in ranges for unit in slices(self.manifest.parts, first_id, end_id, space)]
+        absorbed = absorbed_codes(self.store, f"{folder}/{_SHARD_RECEIPTS}")
+        pending = [unit for unit in units if (unit.first_id, unit.end_id) not in absorbed]
         if announce:
-            total = sum(unit.likely_rows for unit in units)
+            total = sum(unit.likely_rows for unit in pending)
             job = Job(total, self.manifest.sentences, space.layout, distilled=bool(space.table), is_new=False)
             announce_time(self.store, self.workers, self.manifest, space.model, job)
-        return self._code(folder, units, slice_coder(self.store, folder, space), gpu=not space.is_static)
+        coded = iter(self._code(folder, pending, slice_coder(self.store, folder, space), gpu=not space.is_static))
+        return [absorbed.get((unit.first_id, unit.end_id)) or next(coded) for unit in units]
 
     def _code(self, folder: str, units: Sequence[Unit], code: Callable[[Unit], Codes], *, gpu: bool) -> list[Codes]:
         with progress_bar("Encoding", sum(unit.likely_rows for unit in units), "sentences") as bar:
@@ -231,19 +238,33 @@ class _Build:
             )
 
     def _assemble(
-        self, folder: str, space: Space, ranges: list[tuple[int, int]], codes: list[Codes], sound: list[ShardFiles]
+        self,
+        folder: str,
+        space: Space,
+        ranges: list[tuple[int, int]],
+        codes: list[Codes],
+        sound: list[ShardFiles],
+        *,
+        frees_codes: bool,
     ) -> tuple[ShardFiles, ...]:
         shards: dict[tuple[int, int], ShardFiles | None] = {(shard.first_id, shard.end_id): shard for shard in sound}
         pending = [bounds for bounds in ranges if bounds not in shards]
+
+        def finish(unit: Assembly, receipt: Assembled) -> None:
+            """Until the commit, codes would otherwise take half as much storage again as the bank does."""
+            bar.update()
+            if frees_codes and receipt.absorbed:
+                self.store.remove_all(codes.file for codes in unit.whole_codes if isinstance(codes.file, Blob))
+
         with progress_bar("Writing shards", len(pending), "shards") as bar:
             written = map_resumably(
                 self.workers,
                 self.store,
-                folder,
+                f"{folder}/{_SHARD_RECEIPTS}",
                 partial(assemble, self.store, space.codebook),
                 [Assembly.of(*bounds, self.manifest.parts, codes, sound) for bounds in pending],
                 Assembled,
-                on_done=lambda *_: bar.update(),
+                on_done=finish,
             )
         shards.update(zip(pending, (result.shard for result in written), strict=True))
         return tuple(filter(None, map(shards.get, ranges)))

@@ -14,8 +14,8 @@ from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus
 _ITERATIONS = 8
 _BATCH_SCORES = 1 << 20
 # On the CPU, more lists than this are searched in groups, of which each point tries its nearest few.
-_MAX_FLAT_LISTS = 2048
-_TRIED_GROUPS = 16
+_MAX_FLAT_LISTS = 1024
+_TRIED_GROUPS = 8
 _GROUPED_BATCH = 8192
 
 

@@ -17,6 +17,7 @@ _PRODUCT_SAMPLE = 16_384
 _BATCH = 2048
 # These many vectors and their scores stay in a core's own cache.
 _CODING_BATCH = 512
+_MAX_CODING_BATCH = 8192
 
 
 class Codebook(CodebookArrays):
@@ -49,7 +50,7 @@ class Codebook(CodebookArrays):
         coded = np.empty(len(ids), self.coded_type)
         coded["id"] = ids
         # Very many lists are searched in groups, which takes larger batches.
-        rows = max(_CODING_BATCH, self.lists // 8)
+        rows = max(_CODING_BATCH, min(self.lists // 4, _MAX_CODING_BATCH))
         for start in range(0, len(ids), rows):
             self._encode_into(coded[start : start + rows], vectors[start : start + rows] @ self.rotation)
         return coded

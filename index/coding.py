@@ -15,7 +15,7 @@ from sentbank.bank.workers import Staged
 from sentbank.index.codebook import load_codebook
 from sentbank.index.encoders.inputs import Prepared
 from sentbank.index.encoders.load import bank_encoder, fetch_encoder, load_preparer
-from sentbank.index.generation import IdRange, Space
+from sentbank.index.generation import IdRange, ShardFiles, Space
 from sentbank.index.vector_files import VectorSlice
 
 # Float vectors are held for this many sentences at a time.
@@ -37,7 +37,7 @@ class Slice(Record):
 
 
 class Codes(IdRange):
-    file: Blob
+    file: Blob | ShardFiles  # Their own, until a shard that is not committed yet has taken them in.
 
 
 def slices(parts: Sequence[Part], first_id: int, end_id: int, space: Space) -> list[Slice]:

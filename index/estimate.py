@@ -82,8 +82,7 @@ def announce_time(store: Store, workers: Workers, manifest: Manifest, model: Enc
     """Print the expected time of a job, unless it is small."""
     if job.sentences < _SHORT_BUILD:
         return
-    few_parts = manifest.model_copy(update={"parts": manifest.parts[:: -(-len(manifest.parts) // 16)]})
-    texts = sample_sentences(store, few_parts, _TRIAL_TEXTS, seed=2)["text"].to_pylist()
+    texts = sample_sentences(store, manifest, _TRIAL_TEXTS, seed=2, rough=True)["text"].to_pylist()
     [(_, costs)] = workers.map(partial(_try_stored, store, model, job), [texts], gpu=True)
     stages = job.seconds(costs, workers.width(), workers.width(gpu=True) if costs.on_gpu else 0)
     expected = tqdm.format_interval(sum(stages.values()) - stages["starting"])

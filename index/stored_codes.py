@@ -1,6 +1,7 @@
 """Reading codes back out of shards and out of unfinished work."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -25,7 +26,14 @@ def live_codes(store: Store, codebook_file: Blob, shards: Sequence[ShardFiles]) 
 
 def fresh_codes(store: Store, codebook_file: Blob, codes: Sequence[Codes]) -> Iterator[np.ndarray]:
     record = load_codebook(store, codebook_file).coded_type
-    return (np.frombuffer(store.get(unit.file), record) for unit in codes)
+    for file, units in groupby(codes, lambda unit: unit.file):
+        if isinstance(file, Blob):
+            yield np.frombuffer(store.get(file), record)
+            continue
+        # The shard has other sentences too. An id lies in one of these ranges if an odd number of bounds precede it.
+        bounds = [bound for unit in units for bound in (unit.first_id, unit.end_id)]
+        for coded in live_codes(store, codebook_file, [file]):
+            yield coded[np.searchsorted(bounds, coded["id"], "right") % 2 == 1]
 
 
 def decoded_sample(

@@ -40,7 +40,8 @@ class Wanted:
 
     def require_readable(self, store: Store, manifest: Manifest) -> None:
         """Refuse an encoder that does not know the bank's language."""
-        readable.require_readable(self.model, sample_sentences(store, manifest, readable.SAMPLE, seed=0)["text"])
+        sample = sample_sentences(store, manifest, readable.SAMPLE, seed=0, rough=True)
+        readable.require_readable(self.model, sample["text"])
 
     def matches(self, space: Space) -> bool:
         return (self.revision, self.name.static) == (space.revision, space.table is not None)

@@ -13,7 +13,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from sentbank.bank.manifest import Manifest
 from sentbank.bank.parts import deleted_ids
 from sentbank.bank.progress import notice, progress_bar
 from sentbank.bank.store import Store
@@ -76,12 +75,10 @@ class _Option:
 def tune(
     open_shards: OpenShards,
     store: Store,
-    manifest: Manifest,
     space: Space,
     files: Sequence[ShardFiles],
     target: float,
-    *,
-    queries: tuple[np.ndarray, np.ndarray] | None = None,
+    queries: tuple[np.ndarray, np.ndarray] | None,
 ) -> Tuning:
     """`queries` are the ids and unit vectors of some sentences of the bank, in random order, if it has no encoder."""
     with open_shards(store, space.codebook, files) as shards:

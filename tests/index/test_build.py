@@ -81,6 +81,22 @@ def test_an_interrupted_build_resumes_and_ends_the_same(tmp_path, tiny_bert, sto
     assert banks.generation(tmp_path / "b") == banks.generation(tmp_path / "a")
 
 
+@pytest.mark.parametrize(("shards", "spoils_a_shard"), [(3, False), (2, False), (5, False), (2, True)])
+def test_written_shards_stand_in_for_their_codes(tmp_path, tiny_bert, shards, spoils_a_shard):
+    banks.add(tmp_path / "a", tmp_path / "a.txt", banks.sentences(6000, seed=0))
+    bank = shutil.copytree(tmp_path / "a", tmp_path / "b")
+    banks.index(tmp_path / "a", whole := Watched(), encoder=tiny_bert, shards=shards)
+    with pytest.raises(KeyboardInterrupt):
+        banks.index(bank, Watched(whole.units - shards + 3, interrupt), encoder=tiny_bert, shards=3)
+    written = list((bank / "index").glob("*.records"))
+    assert (len(written), len(list((bank / "work").rglob("*.codes")))) == (2, 4)
+    if spoils_a_shard:
+        flip_a_byte(written[0])
+    banks.index(bank, rest := Watched(), encoder=tiny_bert, shards=shards)
+    assert spoils_a_shard or rest.units == (1 if shards == 3 else shards)
+    assert banks.generation(bank) == banks.generation(tmp_path / "a")
+
+
 def test_an_append_encodes_only_what_is_new(bank, tmp_path, capsys):
     before = banks.generation(bank)
     texts = banks.sentences(500, seed=5)
