@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple
 
 import ray
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.nodes import node_groups, possible, present, present_nodes, require_cpus
 from sentbank.bank.progress import notice
 from sentbank.bank.sharing import LocalPaths
@@ -41,7 +41,7 @@ def own_errors() -> Iterator[None]:
         yield
     except LOST as error:
         raise SentbankError(
-            f"A Ray worker kept dying ({str(getattr(error, 'cause', None) or error).splitlines()[0]}). "
+            f"A Ray worker kept dying ({first_line(getattr(error, 'cause', None) or error)}). "
             "Finished work is kept: check the nodes' memory and that they have sentbank, then run the command again."
         ) from error
     except ray.exceptions.RayTaskError as error:
@@ -111,8 +111,7 @@ class RayWorkers:
         self._pool.release(self._pool.actors)
 
     def width(self, *, gpu: bool = False) -> int:
-        available = max(1, sum(possible("GPU" if self._use_gpus(gpu) else "CPU")))
-        return min(available, self._limit or available)
+        return self._width("GPU" if self._use_gpus(gpu) else "CPU")
 
     def map(
         self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
@@ -124,7 +123,7 @@ class RayWorkers:
             self._pool.release(self._pool.actors)
             self._pool = _Pool(not self._pool.on_gpus)
         require_cpus()
-        paths, width = LocalPaths.among(self._reads), self.width(gpu=gpu)
+        paths, width = LocalPaths.among(self._reads), self._width(self._pool.resource)
         if self._pool.on_gpus and isinstance(function, Staged):
             submit, depth = _fed_by_tasks(function, paths), _depth(function, min(width, len(units)))
         else:
@@ -134,6 +133,10 @@ class RayWorkers:
         finally:
             # Actors that found no room would keep an autoscaler adding nodes.
             self._pool.release([actor for actor in self._pool.actors[width:] if actor not in self._pool.started])
+
+    def _width(self, resource: str) -> int:
+        available = max(1, sum(possible(resource)))
+        return min(available, self._limit or available)
 
     def _use_gpus(self, wanted: bool) -> bool:
         self._connect()
@@ -184,9 +187,8 @@ class _Pass(Generic[Unit]):
         self._pool, self._units, self._submit, self._depth, self._paths = pool, units, submit, depth, paths
         self._waiting = deque(range(len(units)))
         self._unfinished = len(units)
-        self._running: dict[
-            Any, tuple[Any, int | None]
-        ] = {}  # Each call's actor, and its unit unless it is a greeting.
+        # Each call's actor, and its unit unless it is a greeting.
+        self._running: dict[Any, tuple[Any, int | None]] = {}
         self._free: deque[Any] = deque()  # An actor once for each further unit that it may take.
         self._deaths: Counter[int | None] = Counter()
         self._asks_for_more = not node_groups()

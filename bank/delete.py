@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from sentbank.bank.leases import writing
 from sentbank.bank.ledger import Ledger, read_ledgers
 from sentbank.bank.manifest import Manifest, Part, commit, open_manifest, read_ids, write_ids
 from sentbank.bank.parts import deleted_ids, is_among, parts_holding, read_parquet
-from sentbank.bank.sources import TAR, plan_units, source_name
+from sentbank.bank.sources import TAR, covers, plan_units, source_name
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.bank.streams import extension
 from sentbank.bank.strings import flags, matches
@@ -49,7 +48,7 @@ class _Selection:
     url_regex: str
 
     def covers(self, source: str) -> bool:
-        return any(_covers(pattern, source) for pattern in self.sources)
+        return any(covers(pattern, source) for pattern in self.sources)
 
 
 def delete(
@@ -103,19 +102,8 @@ def _require_known(unknown_ids: Sequence[int]) -> None:
         raise SentbankError(f"The bank has no sentence with id {unknown_ids[0]}. Nothing was deleted: check the ids.")
 
 
-def _covers(pattern: str, source: str) -> bool:
-    """Whether a source is the named file, or lies in the named folder or archive."""
-    if source == pattern or source.startswith(f"{pattern}/"):
-        return True
-    if "**" in pattern:
-        return fnmatchcase(source, pattern) or fnmatchcase(source, pattern.replace("**/", ""))
-    # As in a shell, a star stays within one folder.
-    steps, wanted = source.split("/"), pattern.split("/")
-    return len(steps) >= len(wanted) and all(map(fnmatchcase, steps, wanted))
-
-
 def _may_hold(pattern: str, name: str) -> bool:
-    return _covers(pattern, name) or (extension(name) == TAR and pattern.startswith(f"{name}/"))
+    return covers(pattern, name) or (extension(name) == TAR and pattern.startswith(f"{name}/"))
 
 
 def _source_pattern(source: str, names: set[str]) -> str:

@@ -21,3 +21,8 @@ def is_storage_error(error: Exception) -> bool:
     """Whether a disk, a server or the network failed. Remote file systems let their clients' own errors through."""
     client = type(error).__module__.partition(".")[0]
     return isinstance(error, OSError) or client.startswith(("aio", "botocore", "httpx", "huggingface_hub"))
+
+
+def first_line(error: object) -> str:
+    """Of a library's message, to quote within one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from sentbank.bank.errors import SentbankError
 
+_DETECTED_CHARACTERS = 300
+
 
 @cache
 def _detector() -> Any:
@@ -28,8 +30,8 @@ def require_known(languages: Sequence[str]) -> None:
 
 
 def language_of(text: str) -> str:
-    return str(_detector().detect(text)[0]["lang"])
+    return str(_detector().detect(text[:_DETECTED_CHARACTERS])[0]["lang"])
 
 
 def in_languages(texts: pa.Array, languages: Sequence[str]) -> np.ndarray:
-    return np.array([bool(text) and language_of(text[:300]) in languages for text in texts.to_pylist()], bool)
+    return np.array([bool(text) and language_of(text) in languages for text in texts.to_pylist()], bool)

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 from pydantic import JsonValue
@@ -67,16 +69,23 @@ def read_manifest(store: Store, version: int) -> Manifest:
     data = store.read(_path(version))
     if data is None:
         raise DamagedError(f"{store.url}/{_path(version)}", "is missing")
-    body = data.rpartition(b',"checksum":')[0] + b"}"
-    try:
-        content = json.loads(data)
-        if content["format"] > FORMAT:
+    with suppress(ValueError, KeyError, TypeError):
+        if (manifest := _parse(data)) is None:
             raise SentbankError(f"The bank at {store.url} was written by a newer sentbank. Upgrade to open it.")
-        if _sealed(body) == data and content["version"] == version:
-            return Manifest.model_validate_json(body)
-    except (ValueError, KeyError, TypeError):
-        pass
+        if manifest.version == version:
+            return manifest
     raise DamagedError(f"{store.url}/{_path(version)}", "is not the manifest that was committed")
+
+
+@lru_cache(maxsize=2)
+def _parse(data: bytes) -> Manifest | None:
+    """None for a newer format. Cached, since every unit asks for the deletions and parsing can take a second."""
+    if json.loads(data)["format"] > FORMAT:
+        return None
+    body = data.rpartition(b',"checksum":')[0] + b"}"
+    if _sealed(body) != data:
+        raise ValueError("wrong checksum")
+    return Manifest.model_validate_json(body)
 
 
 def newest_version(store: Store) -> int:

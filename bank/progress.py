@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
-from sentbank.bank.usage import measuring, meter
+from sentbank.bank.usage import is_measuring, measuring, step
 
 _SECONDS_WORTH_A_SUMMARY = 20
 
@@ -16,20 +16,17 @@ class _MeteredBar(tqdm):
     """For its length, a step of the stage that is being measured."""
 
     def __init__(self, desc: str, unit: str, label: str, **options: Any) -> None:
-        self._meter = meter()
-        self._is_step = self._meter.begin(desc, unit)
+        self._step = ExitStack()
+        self._count = self._step.enter_context(step(desc, unit))
         super().__init__(desc=label + desc, unit=unit if unit == "B" else f" {unit}", **options)
 
     def update(self, n: float | None = 1) -> None:
         super().update(n)
-        if self._is_step:
-            self._meter.charge(done=n or 0)
+        self._count(n or 0)
 
     def close(self) -> None:
         super().close()
-        if self._is_step:
-            self._is_step = False
-            self._meter.end()
+        self._step.close()
 
 
 def progress_bar(description: str, total: float | None, unit: str, label: str = "") -> tqdm:
@@ -50,7 +47,7 @@ def progress_bar(description: str, total: float | None, unit: str, label: str = 
 @contextmanager
 def summarised(stage: str) -> Iterator[None]:
     """Say at the end where the time went, unless it was short, or a recipe is measuring and will."""
-    is_outermost = not meter().usage.stage
+    is_outermost = not is_measuring()
     with measuring(stage) as usage:
         yield
     if is_outermost and usage.seconds >= _SECONDS_WORTH_A_SUMMARY:

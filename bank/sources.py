@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -89,6 +90,17 @@ def source_name(source: str) -> str:
     if "://" in source and not source.startswith("file://"):
         return public_name(source).rstrip("/")
     return os.path.realpath(LocalFileSystem._strip_protocol(source))
+
+
+def covers(pattern: str, source: str) -> bool:
+    """Whether a file is the one that a name or glob stands for, or lies in that folder or archive."""
+    if source == pattern or source.startswith(f"{pattern}/"):
+        return True
+    if "**" in pattern:
+        return fnmatchcase(source, pattern) or fnmatchcase(source, pattern.replace("**/", ""))
+    # As in a shell, a star stays within one folder.
+    steps, wanted = source.split("/"), pattern.split("/")
+    return len(steps) >= len(wanted) and all(map(fnmatchcase, steps, wanted))
 
 
 def list_files(sources: Sequence[str], bank: Store | None) -> list[SourceFile]:

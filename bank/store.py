@@ -17,7 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, ConfigDict
 
 from sentbank.bank.errors import DamagedError, SentbankError, is_storage_error
-from sentbank.bank.urls import public_name, without_secrets
+from sentbank.bank.urls import Location, public_name, without_secrets
 
 Bytes = bytes | bytearray | memoryview
 
@@ -62,7 +62,7 @@ def fingerprint(*settings: object) -> str:
     return checksum(json.dumps(settings, sort_keys=True, default=Record.model_dump).encode())
 
 
-def filesystem(url: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]:
+def filesystem(url: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of a path or URL, and the path within it."""
     try:
         # Cached listings never expire, and would hide other writers' commits.
@@ -74,7 +74,7 @@ def filesystem(url: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, 
 class Store:
     """Reads and writes under one root. It pickles as its URL, so it can be handed to workers."""
 
-    def __init__(self, url: str | os.PathLike[str]) -> None:
+    def __init__(self, url: Location) -> None:
         self.fs, root = filesystem(url)
         self._given_url = os.fspath(url)
         self.root = root.rstrip("/")

@@ -108,8 +108,7 @@ def _read_start(file: SourceFile, settings: IngestSettings, tally: Tally) -> tup
             if rows is not None:
                 return batches, sum(batch.nbytes for batch in batches) * rows / sum(map(len, batches))
             # Readers run ahead of their batches, by about as much at each.
-            if (passed := positions[-1] - positions[_FIRST_STEADY]) >= min(file.size / 100, 1 << 20) and positions[
-                -1
-            ] < file.size:
+            passed = positions[-1] - positions[_FIRST_STEADY]
+            if passed >= min(file.size / 100, 1 << 20) and positions[-1] < file.size:
                 return batches, sum(batch.nbytes for batch in batches[_FIRST_STEADY + 1 :]) * file.size / passed
     return batches, sum(batch.nbytes for batch in batches)

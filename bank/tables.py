@@ -27,15 +27,13 @@ from sentbank.bank.streams import (
     refuse_long_record,
     split_lines,
 )
-from sentbank.bank.urls import public_name
-
-__all__ = ["JSON_LINES", "PARQUET", "Column", "read_columns", "read_lines", "read_parquet"]
+from sentbank.bank.urls import Location, public_name
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 PARQUET = (".parquet", ".pq")
 
 
-def read_columns(url: str | os.PathLike[str], columns: Sequence[Column]) -> pa.Table:
+def read_columns(url: Location, columns: Sequence[Column]) -> pa.Table:
     """Every row of a file, in order, as large_string columns named by role. Rows with nothing in them are left out.
 
     An ending that is not JSON Lines or Parquet means CSV or TSV. A malformed row is an error.
@@ -47,19 +45,19 @@ def read_columns(url: str | os.PathLike[str], columns: Sequence[Column]) -> pa.T
             batches = read_parquet(stream, name, columns, seekable=is_seekable(url))
         else:
             read = read_json_lines if extension(name) in JSON_LINES else read_delimited
-            batches = read(stream, name, columns, _refusal(name))
+            batches = read(stream, name, columns, refusal(name))
         empty = pa.schema([(column.role, pa.large_string()) for column in columns]).empty_table()
         return pa.concat_tables([empty, *batches]).combine_chunks()
 
 
-def read_lines(url: str | os.PathLike[str]) -> pa.Array:
+def read_lines(url: Location) -> pa.Array:
     """One large_string per line of a UTF-8 file, in order, blank lines included."""
-    name = public_name(os.fspath(url))
+    name = public_name(url)
     with open_input(os.fspath(url)) as stream:
-        return split_lines(b"".join(line_blocks(stream, name, _refusal(name))))
+        return split_lines(b"".join(line_blocks(stream, name, refusal(name))))
 
 
-def _refusal(name: str) -> Reject:
+def refusal(name: str) -> Reject:
     def refuse(problem: str, record: str | bytes) -> None:
         raise SentbankError(f"A record in {name} {problem}: {excerpt(record)!r}. Correct it and try again.")
 

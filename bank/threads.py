@@ -1,12 +1,19 @@
-"""Workers for a job that would be over before Ray had started and stopped."""
+"""This process's own threads: how many it may use, and workers for a job that would be over before Ray had started."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from sentbank.bank.workers import Result, Unit
+
+
+def cpu_threads() -> int:
+    """Ray sets OMP_NUM_THREADS to an actor's CPUs."""
+    return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or pa.cpu_count())
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class Meter:
         self._charged_at = time.monotonic()
 
     def begin(self, name: str, unit: str) -> bool:
-        """A step inside another is part of that one, and gets False."""
+        """False if another step is under way."""
         if self._step is not self._between:
             return False
         self.charge()
@@ -124,7 +124,7 @@ class Meter:
         step.deepest_queue = max(step.deepest_queue, self._queue)
         step.workers = max(step.workers, self._workers)
         step.on_gpus |= self._on_gpus and self._workers > 0
-        if Meter.publish:
+        if Meter.publish and self.usage.stage:
             Meter.publish(self.usage.stage, step, self._queue)
 
     @contextmanager
@@ -140,29 +140,29 @@ class Meter:
         return next(step for step in self.usage.steps if step.name == name)
 
 
-class _Unmetered(Meter):
-    def charge(self, **_: float | None) -> None:
-        pass
-
-
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
 def meter() -> Meter:
-    """That of the stage which is being measured, if there is one."""
-    return _meter.get() or _Unmetered("")
+    """That of the stage which is being measured, or else one that nobody reads."""
+    return _meter.get() or Meter("")
+
+
+def is_measuring() -> bool:
+    return _meter.get() is not None
 
 
 @contextmanager
-def step(name: str, unit: str = "") -> Iterator[Meter]:
-    """For work without a progress bar, which would make it a step."""
+def step(name: str, unit: str = "") -> Iterator[Callable[[float], None]]:
+    """Gives a function that counts what is done. A step inside another is part of that one, and counts nothing."""
     current = meter()
-    is_step = current.begin(name, unit)
+    if not current.begin(name, unit):
+        yield lambda done: None
+        return
     try:
-        yield current
+        yield lambda done: current.charge(done=done)
     finally:
-        if is_step:
-            current.end()
+        current.end()
 
 
 @contextmanager

@@ -15,13 +15,13 @@ from sentbank.bank.progress import notice, progress_bar
 from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
 from sentbank.bank.workers import InProcess, Workers, map_files, map_resumably
 from sentbank.index.assembly import Assembled, Assembly, absorbed_codes, assemble
+from sentbank.index.blueprint import Blueprint
 from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import Job, announce_time
 from sentbank.index.generation import INDEX_FOLDER, Generation, ShardFiles, Space
 from sentbank.index.layout import Sizing
 from sentbank.index.plans import Tuning
-from sentbank.index.recipe import Recipe
 from sentbank.index.sharding import MAX_SHARDS, shard_ranges
 from sentbank.index.space import make_space, mend_space
 from sentbank.index.stored_codes import decoded_sample
@@ -76,7 +76,7 @@ def build_index(
     if encoder is None and vectors is None and manifest.index is None:
         encoder = DEFAULT_MODEL
     given = None if vectors is None else VectorFiles.open(vectors, store)
-    asked = Recipe(None if encoder is None else Wanted.named(encoder), given, sizing)
+    asked = Blueprint(None if encoder is None else Wanted.named(encoder), given, sizing)
 
     with writing(store):
         build = _Build(store, workers, _open_for_indexing(store))
@@ -120,36 +120,36 @@ class _Build:
     manifest: Manifest
 
     def run(
-        self, tune: Tune, asked: Recipe, shard_count: int | None, recall: float | None, *, rebuild: bool
+        self, tune: Tune, asked: Blueprint, shard_count: int | None, recall: float | None, *, rebuild: bool
     ) -> IndexReport:
         store, manifest = self.store, self.manifest
         current = Generation.of(manifest)
         if current:
             store.remove(current.work)  # Still there if its build was killed just after the commit.
         damaged = known_damage(store, blobs_in(current.shards if current else ()))
-        recipe = self._replacement(current, asked, bool(damaged), rebuild=rebuild) if current else asked
-        work = f"work/index-{fingerprint(manifest.index, recipe and recipe.fingerprint)}"
+        blueprint = self._replacement(current, asked, bool(damaged), rebuild=rebuild) if current else asked
+        work = f"work/index-{fingerprint(manifest.index, blueprint and blueprint.fingerprint)}"
         target = recall or (current.tuning.target if current else DEFAULT_RECALL)
-        kept = None if recipe else current
-        if recipe and recipe.sizing:
-            recipe.sizing.check_shards(recipe.layout(manifest.sentences), manifest.sentences, shard_count)
+        kept = None if blueprint else current
+        if blueprint and blueprint.sizing:
+            blueprint.sizing.check_shards(blueprint.layout(manifest.sentences), manifest.sentences, shard_count)
         elif kept:
             kept.space.sizing.check_shards(kept.space.layout, manifest.sentences, shard_count)
-        space = kept.space if kept else self._new_space(work, recipe)
+        space = kept.space if kept else self._new_space(work, blueprint)
         folder = f"{work}/{fingerprint(space)}"
 
         old = kept.shards if kept else ()
         sound = [shard for shard in old if damaged.isdisjoint(blobs_in(shard))]
         indexed = kept.end_id if kept else 0
         ranges = [(shard.first_id, shard.end_id) for shard in old if shard not in sound] + [(indexed, manifest.next_id)]
-        if recipe and recipe.vectors:
-            units = recipe.vectors.slices(store, manifest)
+        if blueprint and blueprint.vectors:
+            units = blueprint.vectors.slices(store, manifest)
             codes = self._code(folder, units, partial(code_vectors, store, folder, space), gpu=False)
         else:
             codes = self._encode(folder, space, ranges, announce=kept is not None)
         appended = [unit for unit in codes if unit.first_id >= indexed and unit.rows]
         bounds = shard_ranges(old, appended, space.layout.shard_rows, shard_count)
-        shards = self._assemble(folder, space, bounds, codes, sound, frees_codes=not (recipe and recipe.vectors))
+        shards = self._assemble(folder, space, bounds, codes, sound, frees_codes=not (blueprint and blueprint.vectors))
 
         if kept and (shards, target, manifest.next_id) == (kept.shards, kept.tuning.target, kept.end_id):
             generation = kept
@@ -180,7 +180,9 @@ class _Build:
         self.require_undisturbed(newest)
         return newest.model_copy(update={"index": generation.model_dump(mode="json")})
 
-    def _replacement(self, current: Generation, asked: Recipe, shards_damaged: bool, *, rebuild: bool) -> Recipe | None:
+    def _replacement(
+        self, current: Generation, asked: Blueprint, shards_damaged: bool, *, rebuild: bool
+    ) -> Blueprint | None:
         """What to make a new generation from, or None if the present one can go on."""
         store, space = self.store, current.space
         intact, reason = True, asked.difference(space)
@@ -193,17 +195,17 @@ class _Build:
             reason = "The index lacks some sentences and has no encoder"
         if not (reason or rebuild):
             return None
-        recipe = asked.completed(store, space, intact=intact)
+        blueprint = asked.completed(store, space, intact=intact)
         if reason:
             notice(f"{reason}, so it is built anew.")
-        return recipe
+        return blueprint
 
-    def _new_space(self, work: str, recipe: Recipe | None) -> Space:
-        assert recipe is not None
-        recipe.check(self.store, self.manifest)
+    def _new_space(self, work: str, blueprint: Blueprint | None) -> Space:
+        assert blueprint is not None
+        blueprint.check(self.store, self.manifest)
 
         def make(_: str) -> Space:
-            return make_space(self.store, self.workers, work, self.manifest, recipe)
+            return make_space(self.store, self.workers, work, self.manifest, blueprint)
 
         while True:
             [space] = map_resumably(InProcess(), self.store, work, make, ["space"], Space)

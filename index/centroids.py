@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 from scipy import sparse
 
-from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus
+from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus, to_gpu
 
 _ITERATIONS = 8
 _BATCH_SCORES = 1 << 20
@@ -98,16 +98,9 @@ def _split(groups: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def _gpu_index(centroids: np.ndarray) -> Any:
-    index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(centroids.shape[1]))
+    index = to_gpu(faiss.IndexFlatL2(centroids.shape[1]))
     index.add(centroids)
     return index
-
-
-@cache
-def _gpu_resources() -> Any:
-    resources = faiss.StandardGpuResources()
-    resources.setTempMemory(256 << 20)  # The default would crowd the encoder that shares the card.
-    return resources
 
 
 @cache

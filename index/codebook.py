@@ -10,6 +10,7 @@ import numpy as np
 from sentbank.bank.store import Blob, Store
 from sentbank.index.centroids import Assigner, train_centroids
 from sentbank.index.codebook_arrays import FINE_LEVELS, FINE_STEP, MAX_GAIN, SCALE_RANGE, CodebookArrays
+from sentbank.index.ivfpq import empty_ivfpq
 from sentbank.index.layout import Layout
 
 _LEAST_SAMPLE = 4096
@@ -71,15 +72,7 @@ class Codebook(CodebookArrays):
 
     def empty_index(self) -> Any:
         """A trained FAISS IVF-PQ index that takes this codebook's lists and scan codes."""
-        layout = self.layout
-        quantizer = faiss.IndexFlatIP(layout.dimensions)
-        quantizer.add(self.centroids)
-        index = faiss.IndexIVFPQ(
-            quantizer, layout.dimensions, layout.lists, layout.subspaces, layout.bits, faiss.METRIC_INNER_PRODUCT
-        )
-        index.pq = self._product
-        index.is_trained = True
-        return index
+        return empty_ivfpq(self.centroids, self.subcentroids)
 
     def _encode_into(self, coded: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Returns the points as their codes describe them."""

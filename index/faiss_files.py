@@ -1,7 +1,7 @@
 """Codes as FAISS indexes: the scan file of a shard, and a file that FAISS can search with no help from sentbank."""
 
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import faiss
 import numpy as np
@@ -9,17 +9,8 @@ import numpy as np
 from sentbank.bank.store import Blob, Store
 from sentbank.index.codebook import Codebook, load_codebook
 from sentbank.index.generation import ShardFiles
+from sentbank.index.ivfpq import add_codes
 from sentbank.index.stored_codes import live_codes
-
-
-def add_codes(index: Any, lists: np.ndarray, codes: np.ndarray, labels: np.ndarray) -> None:
-    """Add scan codes to a plain IVF-PQ index. `lists` is sorted."""
-    codes, labels = np.ascontiguousarray(codes), np.ascontiguousarray(labels, np.int64)
-    bounds = np.searchsorted(lists, np.arange(index.nlist + 1))
-    for number in np.flatnonzero(np.diff(bounds)).tolist():
-        members = slice(bounds[number], bounds[number + 1])
-        index.invlists.add_entries(number, len(codes[members]), *map(faiss.swig_ptr, (labels[members], codes[members])))
-    index.ntotal += len(labels)
 
 
 def write_scan(file: BinaryIO, codebook: Codebook, lists: np.ndarray, codes: np.ndarray) -> None:

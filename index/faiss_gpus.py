@@ -2,6 +2,7 @@
 
 import threading
 from functools import cache
+from typing import Any
 
 import faiss
 
@@ -21,3 +22,14 @@ def faiss_gpus() -> int:
 
     count = int(faiss.get_num_gpus())
     return count if all(torch.cuda.get_device_capability(card)[0] in _GENERATIONS for card in range(count)) else 0
+
+
+def to_gpu(index: Any, device: int = 0) -> Any:
+    return faiss.index_cpu_to_gpu(_resources(), device, index)
+
+
+@cache
+def _resources() -> Any:
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(512 << 20)  # The default would crowd other actors and the encoder.
+    return resources

@@ -10,6 +10,7 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import format_bytes
 from sentbank.bank.store import Record
 from sentbank.bank.survey import Survey
+from sentbank.index.blueprint import Blueprint
 from sentbank.index.codebook_arrays import fine_type
 from sentbank.index.encoders.distill import vocabulary_size
 from sentbank.index.encoders.load import has_cuda
@@ -17,7 +18,6 @@ from sentbank.index.encoders.readable import require_readable
 from sentbank.index.encoders.spec import EncoderSpec
 from sentbank.index.estimate import Job, try_costs
 from sentbank.index.layout import Sizing
-from sentbank.index.recipe import Recipe
 from sentbank.index.records import ENTRY
 from sentbank.index.wanted import Wanted
 
@@ -76,8 +76,8 @@ def forecast(
     """Hardware that is not described is this machine's, and described CPUs are taken to be like its own."""
     wanted, sentences = Wanted.named(encoder), survey.sentences
     require_readable(wanted.model, survey.sample)
-    recipe = Recipe(wanted, None, sizing)
-    layout = recipe.layout(sentences)
+    blueprint = Blueprint(wanted, None, sizing)
+    layout = blueprint.layout(sentences)
     job = Job(sentences, sentences, layout, distilled=wanted.name.static, is_new=True)
     costs = try_costs(wanted.model, job, survey.sample.to_pylist())
 
@@ -94,7 +94,7 @@ def forecast(
     model_bytes = sum(file.stat().st_size for file in wanted.model.rglob("*") if file.is_file())
     # The table is float16, and it and the codebook are stored twice.
     shared_bytes = 2 * 4 * layout.lists * layout.dimensions
-    shared_bytes += 2 * 2 * vocabulary_size(wanted.model) * recipe.dimensions if job.distilled else 0
+    shared_bytes += 2 * 2 * vocabulary_size(wanted.model) * blueprint.dimensions if job.distilled else 0
     records_bytes = sentences * (ENTRY.itemsize + fine_type(layout.dimensions).itemsize) + survey.text_bytes
     shard_bytes = sentences // shards * (_ASSEMBLY_ROW_BYTES + 3 * layout.scan_bytes)
     return Forecast(

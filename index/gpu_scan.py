@@ -5,15 +5,14 @@ their centroids, so the same bytes go into the plain IVF-PQ index that it does h
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import faiss
 import numpy as np
 
 from sentbank.bank.progress import notice
 from sentbank.index.codebook import Codebook
-from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus
+from sentbank.index.faiss_gpus import GPU_LOCK, faiss_gpus, to_gpu
+from sentbank.index.ivfpq import add_codes, empty_ivfpq
 from sentbank.index.probes import Probes
 
 # FAISS's limit on both results and probes.
@@ -29,7 +28,7 @@ Found = tuple[np.ndarray, np.ndarray]
 
 
 class GpuScan:
-    """`codes` gives the size of each list and the scan codes of every row. `number` spreads shards over the cards."""
+    """`codes` gives the list and the scan code of every row. `number` spreads shards over the cards."""
 
     def __init__(
         self,
@@ -50,7 +49,7 @@ class GpuScan:
         with GPU_LOCK:
             try:
                 if self._index is None:
-                    self._index = _to_gpu(_with_byte_codes(self._codebook, *self._codes()), self._number % faiss_gpus())
+                    self._index = to_gpu(_with_byte_codes(self._codebook, *self._codes()), self._number % faiss_gpus())
                     self._check(probes)
                 return self._search(probes, count)
             except RuntimeError as error:
@@ -79,29 +78,11 @@ class GpuScan:
             raise RuntimeError("its results differ from the CPU's.")
 
 
-def _with_byte_codes(codebook: Codebook, sizes: np.ndarray, codes: np.ndarray) -> Any:
+def _with_byte_codes(codebook: Codebook, lists: np.ndarray, codes: np.ndarray) -> Any:
     centroids = codebook.subcentroids
     if codebook.layout.bits == 4:
         byte = np.arange(256)
         centroids = np.concatenate([centroids[0::2, byte & 15], centroids[1::2, byte >> 4]], axis=2)
-    dimensions = codebook.layout.dimensions
-    quantizer = faiss.IndexFlatIP(dimensions)
-    quantizer.add(codebook.centroids)
-    index = faiss.IndexIVFPQ(quantizer, dimensions, codebook.lists, len(centroids), 8, faiss.METRIC_INNER_PRODUCT)
-    faiss.copy_array_to_vector(centroids.ravel(), index.pq.centroids)
-    for number, rows in enumerate(np.split(np.arange(len(codes)), np.cumsum(sizes)[:-1])):
-        if len(rows):
-            index.invlists.add_entries(number, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes[rows[0] :]))
-    index.is_trained, index.ntotal = True, len(codes)
+    index = empty_ivfpq(codebook.centroids, centroids)
+    add_codes(index, lists, codes, np.arange(len(codes)))
     return index
-
-
-def _to_gpu(index: Any, device: int) -> Any:
-    return faiss.index_cpu_to_gpu(_resources(), device, index)
-
-
-@cache
-def _resources() -> Any:
-    resources = faiss.StandardGpuResources()
-    resources.setTempMemory(512 << 20)  # The default would crowd other actors and the encoder.
-    return resources

@@ -19,7 +19,6 @@ from sentbank.index.records import Records
 
 _LANGUAGE_CODE = np.dtype("S4")
 _LANGUAGE_SAMPLE = 128
-_DETECTED_CHARACTERS = 300
 _DETECTION_BATCH = 16_384
 
 
@@ -83,7 +82,7 @@ class Admission:
         for start in range(0, len(unknown), _DETECTION_BATCH):
             batch = unknown[start : start + _DETECTION_BATCH]
             texts = self._records.texts(self._records.entries(batch)).to_pylist()
-            self._languages[batch] = [language_of(text[:_DETECTED_CHARACTERS]) for text in texts]
+            self._languages[batch] = list(map(language_of, texts))
         return _has_code(self._languages[rows], languages)
 
     @cached_property

@@ -116,8 +116,7 @@ class Shard:
 
     def coded(self) -> Iterator[np.ndarray]:
         """The records that the shard was built from, so that it can be built again without encoding."""
-        sizes, scan = _scan_codes(self._index)
-        lists = np.repeat(np.arange(len(sizes)), sizes)
+        lists, scan = _scan_codes(self._index)
         for rows in self._records.batches():
             coded = np.empty(len(rows), self._codebook.coded_type)
             coded["id"], coded["list"], coded["scan"] = self._records.entries(rows)["id"], lists[rows], scan[rows]
@@ -151,7 +150,7 @@ def _search_on_cpu(
 
 
 def _scan_codes(index: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The size of each list, and the scan code of each row."""
+    """The list and the scan code of each row."""
     plain = index.invlists
     if isinstance(index, faiss.IndexIVFFastScan):
         index.orig_invlists = plain = faiss.ArrayInvertedLists(index.nlist, index.code_size)
@@ -159,4 +158,4 @@ def _scan_codes(index: Any) -> tuple[np.ndarray, np.ndarray]:
         index.orig_invlists = None
     sizes = [plain.list_size(number) for number in range(index.nlist)]
     codes = [faiss.rev_swig_ptr(plain.get_codes(at), size * index.code_size) for at, size in enumerate(sizes) if size]
-    return np.array(sizes), np.concatenate(codes).reshape(-1, index.code_size)
+    return np.repeat(np.arange(index.nlist), sizes), np.concatenate(codes).reshape(-1, index.code_size)

@@ -20,6 +20,7 @@ from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Blob, Record, Store, blobs_in, fingerprint
 from sentbank.bank.usage import step
 from sentbank.bank.workers import Result, Unit, Workers, map_resumably
+from sentbank.index.blueprint import Blueprint
 from sentbank.index.codebook import Codebook
 from sentbank.index.encoders.distill import sentences_to_fit, vocabulary, write_static
 from sentbank.index.encoders.load import EncoderFiles, bank_encoder, fetch_encoder, store_encoder
@@ -27,7 +28,6 @@ from sentbank.index.encoders.spec import TABLE_FILE
 from sentbank.index.estimate import Job, announce_time
 from sentbank.index.generation import INDEX_FOLDER, Space
 from sentbank.index.layout import Layout, Sizing, sample_size
-from sentbank.index.recipe import Recipe
 from sentbank.index.vector_files import VectorSlice
 from sentbank.index.wanted import Wanted
 
@@ -40,13 +40,13 @@ class _Vectors(Record):
     file: Blob
 
 
-def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, recipe: Recipe) -> Space:
+def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, blueprint: Blueprint) -> Space:
     """The samples' vectors are kept under `work`, so that a rerun resumes."""
-    wanted, layout = recipe.wanted, recipe.layout(manifest.sentences)
+    wanted, layout = blueprint.wanted, blueprint.layout(manifest.sentences)
     model = store_encoder(store, INDEX_FOLDER, wanted.model) if wanted else {}
     count, table = sample_size(layout, manifest.sentences), None
-    if recipe.vectors:
-        vectors = _sample_given(store, workers, work, recipe.vectors.slices(store, manifest), count)
+    if blueprint.vectors:
+        vectors = _sample_given(store, workers, work, blueprint.vectors.slices(store, manifest), count)
     else:
         assert wanted is not None
         job = Job(manifest.sentences, manifest.sentences, layout, distilled=wanted.name.static, is_new=True)
@@ -61,11 +61,11 @@ def make_space(store: Store, workers: Workers, work: str, manifest: Manifest, re
         revision=wanted.revision if wanted else "",
         model=model,
         table=table,
-        vectors=recipe.vectors.fingerprint if recipe.vectors else None,
-        dimensions=recipe.dimensions,
+        vectors=blueprint.vectors.fingerprint if blueprint.vectors else None,
+        dimensions=blueprint.dimensions,
         codebook=codebook,
         layout=layout,
-        sizing=recipe.sizing or Sizing(),
+        sizing=blueprint.sizing or Sizing(),
         trained_on=manifest.sentences,
         spares=tuple(store.put(_SPARES_FOLDER, Path(blob.path).suffix, store.get(blob)) for blob in irreplaceable),
     )

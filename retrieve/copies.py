@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sentbank.bank.strings import flags, from_bytes, string_bytes
-from sentbank.index.encoders.base import Texts, text_array
+from sentbank.index.encoders.inputs import Texts, text_array
 
 _RUN = 4
 _SHARED = 0.6  # Of the runs that either text has.

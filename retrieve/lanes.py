@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from sentbank.index.encoders.base import cpu_threads
+from sentbank.bank.threads import cpu_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

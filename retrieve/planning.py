@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sentbank.index.encoders.base import cpu_threads
+from sentbank.bank.threads import cpu_threads
 from sentbank.index.generation import Generation
 from sentbank.index.plans import Plan
 from sentbank.retrieve.neighbours import Neighbours

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.store import Store, filesystem
-from sentbank.bank.streams import excerpt, extension, line_blocks, open_input, reading, split_lines
+from sentbank.bank.streams import extension, line_blocks, open_input, reading, split_lines
+from sentbank.bank.tables import refusal
 from sentbank.bank.urls import is_http, public_name
-from sentbank.index.encoders.base import Texts, text_array
+from sentbank.index.encoders.inputs import Texts, text_array
 from sentbank.index.npy import read_header
 
 _HELD_OUT_NAMES = ("dev", "val", "valid", "validation", "test")
@@ -36,12 +37,8 @@ def query_blocks(texts: Texts, file: str | None) -> Iterator[pa.Array | np.ndarr
 
 def _lines(file: str) -> Iterator[pa.Array]:
     name = public_name(file)
-
-    def refuse(problem: str, line: str | bytes) -> None:
-        raise SentbankError(f"A line of {name} {problem}: {excerpt(line)!r}. Correct it and try again.")
-
     with open_input(file) as stream:
-        yield from map(split_lines, line_blocks(stream, name, refuse))
+        yield from map(split_lines, line_blocks(stream, name, refusal(name)))
 
 
 def _vectors(file: str) -> Iterator[np.ndarray]:

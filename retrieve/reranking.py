@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Store
 from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.load import bank_encoder
+from sentbank.index.encoders.quiet import quietly
 from sentbank.index.generation import Space
 
 OWN_MODEL = "model"
@@ -63,13 +64,12 @@ def _by_cross_encoder(model: Any, queries: pa.Array, owners: np.ndarray, texts: 
 
 
 @lru_cache(maxsize=1)
+@quietly()
 def _load_cross_encoder(name: str) -> Any:
     import transformers
     from safetensors import SafetensorError
     from sentence_transformers import CrossEncoder
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     source = str(folder) if (folder := Path(name).expanduser()).is_dir() else name
     advice = f"Give `{OWN_MODEL}`, or a cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2."
     try:
@@ -81,5 +81,4 @@ def _load_cross_encoder(name: str) -> Any:
             raise SentbankError(f"--rerank {name} is not a cross-encoder with one score. {advice}")
         return CrossEncoder(source)
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise SentbankError(f"Cannot load --rerank {name}: {cause}. {advice}") from error
+        raise SentbankError(f"Cannot load --rerank {name}: {first_line(error)}. {advice}") from error

@@ -14,7 +14,8 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import Manifest, open_manifest
 from sentbank.bank.progress import notice, progress_bar
 from sentbank.bank.store import Store
-from sentbank.index.encoders.base import Encoder, Texts, text_array
+from sentbank.index.encoders.base import Encoder
+from sentbank.index.encoders.inputs import Texts, text_array
 from sentbank.index.generation import Generation
 from sentbank.index.restriction import Restriction
 from sentbank.index.shard import Shard

@@ -39,18 +39,6 @@ def is_embedded() -> bool:
     return ray.get_runtime_context().get_session_name() in _embedded_sessions
 
 
-def confine_replica() -> None:
-    """Call in the constructor of a Ray Serve deployment.
-
-    Once that returns, the replica opens a gRPC port on every interface, and Serve has no setting for it. Calls reach
-    our replicas as actor calls, so the port can be on loopback even on a cluster.
-    """
-    from ray._common.tls_utils import add_port_to_grpc_server
-    from ray.serve._private import replica
-
-    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, "127.0.0.1:0")
-
-
 def _join(address: str) -> None:
     import ray
 

@@ -1,6 +1,5 @@
 """The whole job on real text: IMDB reviews as the corpus, and Rotten Tomatoes sentences as the task."""
 
-import os
 from importlib import metadata
 from typing import Any
 
@@ -14,6 +13,7 @@ from sentbank import api
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.store import Store
+from sentbank.bank.urls import Location
 from sentbank.train.results import TrainResult
 from sentbank.train.run_folder import RunFolder
 
@@ -25,7 +25,7 @@ _TEST_EXAMPLES = 500
 _DEV_EXAMPLES = 100
 
 
-def run_demo(out: str | os.PathLike[str], address: str | None = None) -> TrainResult:
+def run_demo(out: Location, address: str | None = None) -> TrainResult:
     """Write the data to `out`/data, build `out`/bank, and train into `out`. Rerunning resumes."""
     RunFolder(out).check_nothing_is_at_risk([])
     folder = Store(out)

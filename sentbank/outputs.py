@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record, Store, atomic_file
+from sentbank.bank.urls import Location
 
-Location = str | os.PathLike[str]
 _BANK_FOLDERS = ("sentences", "copies", "index", "work")
 
 

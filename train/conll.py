@@ -6,7 +6,7 @@ import re
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.streams import excerpt, extension, open_input
 from sentbank.bank.tables import JSON_LINES, PARQUET, read_lines
-from sentbank.bank.urls import public_name
+from sentbank.bank.urls import Location, public_name
 from sentbank.train.tags import in_iob2
 
 ENDINGS = (".conll", ".conll03", ".conll2003", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".bmes")
@@ -17,9 +17,9 @@ _UNNAMED_KIND = "entity"
 _SAMPLED_BYTES = 1 << 14
 
 
-def is_conll(url: str | os.PathLike[str]) -> bool:
+def is_conll(url: Location) -> bool:
     """By its ending, or else by its start: CoNLL files are often called train.txt or eng.train."""
-    ending = extension(public_name(os.fspath(url)))
+    ending = extension(public_name(url))
     if ending in (*ENDINGS, *JSON_LINES, *PARQUET, ".csv"):
         return ending in ENDINGS
     with open_input(os.fspath(url)) as stream:
@@ -29,9 +29,9 @@ def is_conll(url: str | os.PathLike[str]) -> bool:
     return len(filled) < len(lines) and tagged > 0.8 * len(filled)
 
 
-def read_conll(url: str | os.PathLike[str]) -> list[tuple[list[str], list[str]]]:
+def read_conll(url: Location) -> list[tuple[list[str], list[str]]]:
     """Each sentence's words, and their tags in IOB2 whichever scheme the file uses."""
-    name = public_name(os.fspath(url))
+    name = public_name(url)
     sentences: list[tuple[list[list[str]], list[str]]] = [([], [])]
     for number, line in enumerate(read_lines(url).to_pylist(), start=1):
         cells = [cell.strip(" ") for cell in line.strip(" \t").split("\t" if "\t" in line.strip() else " ")]

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store
+from sentbank.bank.urls import Location
 from sentbank.index.encoders.prepare import DEFAULT_MODEL, EncoderName, usual_prompts
 from sentbank.train.batches import Ragged
 from sentbank.train.events import Display
@@ -28,7 +29,6 @@ from sentbank.train.pairs import Pairs, Similarity, TunedEncoder, read_paraphras
 from sentbank.train.pretrained import loading
 from sentbank.train.team import Team
 
-Location = str | os.PathLike[str]
 _MARGIN = 0.4
 
 

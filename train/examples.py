@@ -1,6 +1,5 @@
 """Labelled texts, and reading them from tables and CoNLL files."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sentbank.bank.columns import Column
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.tables import Column, read_columns
-from sentbank.bank.urls import public_name
+from sentbank.bank.tables import read_columns
+from sentbank.bank.urls import Location, public_name
 from sentbank.train.conll import is_conll, read_conll
 
 TEXT_NAMES = ("text", "sentence", "content", "review", "comment", "question", "tweet")
@@ -49,9 +49,7 @@ class Examples:
         return [rng.permutation(np.flatnonzero(positions == position)) for position in range(len(names))]
 
 
-def read_examples(
-    url: str | os.PathLike[str], *, text_column: str | None = None, label_column: str | None = None
-) -> Examples:
+def read_examples(url: Location, *, text_column: str | None = None, label_column: str | None = None) -> Examples:
     """The rows of a CSV, TSV, JSON Lines or Parquet file, or the sentences of a CoNLL file. Labels become strings."""
     if text_column is None and label_column is None and is_conll(url):
         sentences = read_conll(url)
@@ -64,7 +62,7 @@ def read_examples(
             Column("label", "--label-column", label_column, _LABEL_NAMES),
         ],
     )
-    url = public_name(os.fspath(url))
+    url = public_name(url)
     if len(table) == 0:
         raise SentbankError(f"{url} holds no examples. Give a file with a text and a label in each row.")
     texts, labels = (_strings(table.column(position), role, url) for position, role in enumerate(("text", "label")))

@@ -56,7 +56,8 @@ def candidate_probabilities(plan: Plan, run: RunFolder) -> np.ndarray:
 
 def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
     task, plan, candidates = trials[0].task, trials[0].plan, trials[0].candidates
-    runs = [_seed_result(trial, run) for trial in trials]
+    checks = [_checks(trial.plan, run) for trial in trials]
+    runs = [_seed_result(trial, checked, run) for trial, checked in zip(trials, checks, strict=True)]
     seconds = Counter({"retrieval": sum(trial.retrieval_seconds for trial in trials)})
     for stage in (stage for trial in trials for stage in trial.plan.stages):
         seconds.update({stage.partition("-")[0]: run.receipt(stage).seconds})
@@ -86,7 +87,7 @@ def read_findings(trials: list[Trial], run: RunFolder) -> Findings:
         pseudo_labels=_pseudo_labels(candidates.take(kept), candidate_probabilities(plan, run)[places[kept]], plan),
         gold_labels=task.gold.answers,
         confusion=confusion,
-        checks=_checks(plan, run),
+        checks=checks[0],
         insights=Insights.model_validate_json(run.read(stage, INSIGHTS) if run.holds(stage, INSIGHTS) else "{}"),
     )
 
@@ -96,10 +97,10 @@ def _checks(plan: Plan, run: RunFolder) -> dict[str, Checks]:
     return {role: Checks.model_validate_json(run.read(stages[role], CHECKS)) for role in ("baseline", "student")}
 
 
-def _seed_result(trial: Trial, run: RunFolder) -> SeedResult:
+def _seed_result(trial: Trial, checked: dict[str, Checks], run: RunFolder) -> SeedResult:
     plan, truth = trial.plan, trial.task.answers(trial.task.scored)
     scores = {role: truth.score(run.array(stage, LOGITS)) for role, stage in plan.model_stages.items()}
-    baseline, student = (checks.chosen for checks in _checks(plan, run).values())
+    baseline, student = (checks.chosen for checks in checked.values())
     teachers = json.loads(run.read(plan.teacher_stage, TEACHER)) if plan.settings.has_teacher else []
     controls: Any = run.array(plan.student_stage, CONTROLS) if run.holds(plan.student_stage, CONTROLS) else {}
     return SeedResult(

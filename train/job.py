@@ -23,7 +23,7 @@ from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.nodes import count_lost_nodes, possible, present
 from sentbank.bank.progress import notice
 from sentbank.train.crews import Capacity, Crew
@@ -217,13 +217,13 @@ def _own_errors() -> Iterator[None]:
         for cause in causes:
             if isinstance(cause, SentbankError | OSError):
                 raise cause from None
-        reason = str(causes[0] if causes else error).strip().partition("\n")[0]
+        reason = first_line(causes[0] if causes else error)
         raise SentbankError(
             f"Training failed {_RESTARTS + 1} times ({reason}). Finished stages are kept. If memory ran out, "
             "lower --batch-size or --max-tokens, then run the command again."
         ) from error
     except ray.train.ControllerError as error:
-        cause = str(error.controller_failure).strip().partition("\n")[0]
+        cause = first_line(error.controller_failure)
         raise SentbankError(f"Ray could not start the training workers ({cause}). Finished stages are kept.") from error
     finally:
         if threading.current_thread() is threading.main_thread():

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 from sentbank.bank.errors import SentbankError
+from sentbank.index.encoders.quiet import quietly
 from sentbank.train.loop import infer
-from sentbank.train.pretrained import LIKE_BERT, Pretrained, quietly
+from sentbank.train.pretrained import LIKE_BERT, Pretrained
 from sentbank.train.scoring import answer_places
 from sentbank.train.team import Team
 from sentbank.train.tokens import Tokens, word_tokens

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import warnings
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
+from sentbank.bank.urls import Location
 from sentbank.train.predict import on_this_machine
 
 _INPUTS = ("input_ids", "attention_mask")
@@ -28,7 +28,7 @@ class ExportedModel(Record):
         return f"Wrote {self.path}. Its logits are within {self.largest_difference:.1e} of the model's."
 
 
-def onnx_graph(model_folder: str | os.PathLike[str]) -> tuple[bytes, list[str], float]:
+def onnx_graph(model_folder: Location) -> tuple[bytes, list[str], float]:
     """The graph, its labels, and the largest difference that was found between its logits and the model's."""
     with on_this_machine(model_folder) as folder:
         from sentbank.train.models import open_predictor

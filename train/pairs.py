@@ -1,16 +1,16 @@
 """Files of sentence pairs, and what tuning an encoder on them returns."""
 
-import os
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
+from sentbank.bank.columns import Column
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
-from sentbank.bank.tables import Column, read_columns
-from sentbank.bank.urls import public_name
+from sentbank.bank.tables import read_columns
+from sentbank.bank.urls import Location, public_name
 
 _COLUMNS = {
     "first": ("sentence1", "anchor", "text1", "question1", "premise", "query"),
@@ -58,7 +58,7 @@ class Pairs:
         return connected_components(coo_array((np.ones(len(ends[0])), ends), shape=(len(texts),) * 2))[1][ends[0]]
 
 
-def read_paraphrases(url: str | os.PathLike[str]) -> Pairs:
+def read_paraphrases(url: Location) -> Pairs:
     """A file's pairs, or if it has scores those that score as paraphrases."""
     pairs = _read_pairs(url, scored=False)
     if pairs.scores:
@@ -66,21 +66,21 @@ def read_paraphrases(url: str | os.PathLike[str]) -> Pairs:
         first, second, negatives = (list(compress(texts, alike)) for texts in list(vars(pairs).values())[:3])
         pairs = Pairs(first, second, negatives, [])
     if not pairs.negatives and (not pairs.first or len(set(pairs.families())) < 2):
-        raise SentbankError(f"{public_name(os.fspath(url))} needs paraphrases of at least two different sentences.")
+        raise SentbankError(f"{public_name(url)} needs paraphrases of at least two different sentences.")
     return pairs
 
 
-def read_rated_pairs(url: str | os.PathLike[str]) -> Pairs:
+def read_rated_pairs(url: Location) -> Pairs:
     pairs = _read_pairs(url, scored=True)
     if len(set(pairs.scores)) < 2:
-        raise SentbankError(f"{public_name(os.fspath(url))} needs pairs with different scores.")
+        raise SentbankError(f"{public_name(url)} needs pairs with different scores.")
     return pairs
 
 
-def _read_pairs(url: str | os.PathLike[str], *, scored: bool) -> Pairs:
+def _read_pairs(url: Location, *, scored: bool) -> Pairs:
     required = ("first", "second", "score") if scored else ("first", "second")
     columns = [Column(role, "one of those names", None, names, role in required) for role, names in _COLUMNS.items()]
-    name, cells = public_name(os.fspath(url)), []
+    name, cells = public_name(url), []
     for role, column in read_columns(url, columns).to_pydict().items():
         values = [(value or "").strip() for value in column]
         if "" in values and (role in required or any(values)):

@@ -1,6 +1,5 @@
 """A training run as the user's process sees it: check the input, retrieve, run the job, write the results."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
 from sentbank.bank.sharing import LocalPaths
+from sentbank.bank.urls import Location
 from sentbank.train.plan import Plan, Trial
 from sentbank.train.pretrained import find_model, require_one_sided_attention
 from sentbank.train.results import TrainResult
@@ -35,7 +35,7 @@ class Run:
     Stages that an earlier run finished with the same inputs are not repeated.
     """
 
-    def __init__(self, settings: TrainSettings, out: str | os.PathLike[str]) -> None:
+    def __init__(self, settings: TrainSettings, out: Location) -> None:
         self.settings = settings
         self._tasks = load_tasks(settings)
         self._folder = RunFolder(out)
@@ -106,7 +106,7 @@ class Run:
         return [stage for trial in self._trials for stage in trial.plan.stages]
 
 
-def self_train(settings: TrainSettings, out: str | os.PathLike[str], bank: Bank, run_job: RunJob) -> TrainResult:
+def self_train(settings: TrainSettings, out: Location, bank: Bank, run_job: RunJob) -> TrainResult:
     """A whole run, with its seeds one after another."""
     run = Run(settings, out)
     with bank.held:

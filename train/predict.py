@@ -1,6 +1,5 @@
 """Labelling texts with a trained classifier or tagger, in this process."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import progress_bar
 from sentbank.bank.store import Store
+from sentbank.bank.urls import Location
 from sentbank.train.batches import Ragged
 from sentbank.train.run_folder import MODEL
 from sentbank.train.tags import entities, spaced, word_spans
@@ -23,7 +23,7 @@ TAGGED_SCHEMA = pa.schema([("text", pa.large_string()), ("entities", pa.list_(pa
 _TEXTS_AT_ONCE = {"cpu": 2048, "cuda": 65_536}
 
 
-def predict(model_folder: str | os.PathLike[str], texts: Sequence[str]) -> pa.Table:
+def predict(model_folder: Location, texts: Sequence[str]) -> pa.Table:
     """Each text's likeliest label and its probability, or its entities, in order. The folder may be an fsspec URL."""
     if isinstance(texts, str):
         raise SentbankError("predict takes a list of texts, not one string.")
@@ -63,7 +63,7 @@ def _tagged(texts: list[str], probabilities: np.ndarray, classes: list[str]) -> 
 
 
 @contextmanager
-def on_this_machine(url: str | os.PathLike[str]) -> Iterator[Path]:
+def on_this_machine(url: Location) -> Iterator[Path]:
     store = Store(url)
     names = store.names("")
     if "config.json" not in names:

@@ -1,14 +1,15 @@
 """Finding and loading Hugging Face models, quietly and with errors that users can act on."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.store import Record
+from sentbank.bank.urls import Location
 from sentbank.index.encoders.load import folder_revision
+from sentbank.index.encoders.quiet import quietly
 
 # Their classifiers read the first token alone, their layers are laid out alike, and they take any attention mask.
 LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
@@ -60,30 +61,14 @@ def require_one_sided_attention(student: Pretrained) -> None:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Without transformers' bars, or its warnings about the new head that every fine-tuning run has."""
-    from transformers.utils import logging
-
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
-
-
-@contextmanager
-def loading(name: str | os.PathLike[str]) -> Iterator[None]:
+def loading(name: Location) -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:
         with quietly():
             yield
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise SentbankError(
-            f"Cannot load the model {name}: {cause}. Give a model's folder, or its name on the Hugging Face Hub."
+            f"Cannot load the model {name}: {first_line(error)}. "
+            "Give a model's folder, or its name on the Hugging Face Hub."
         ) from error

@@ -76,10 +76,10 @@ class Retrieval:
             table, seconds = pq.ParquetFile(pa.BufferReader(self._run.read(stage, _FILE))).read(), receipt.seconds
         else:
             started = time.monotonic()
-            with step("Retrieving", "sentences") as meter:
+            with step("Retrieving", "sentences") as count:
                 # In id order, stages keep their names when scores differ in the last digit.
                 table = bank.find(*question).sort_by("id").select(_CANDIDATES.names).cast(_CANDIDATES)
-                meter.charge(done=len(table))
+                count(len(table))
             seconds = self._unsaved[stage] = time.monotonic() - started
         self.stages[stage] = table
         return table, seconds

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from sentbank.bank.errors import DamagedError, SentbankError
 from sentbank.bank.store import Blob, Record, Store, filesystem
-from sentbank.bank.urls import public_name
+from sentbank.bank.urls import Location, public_name
 
 MODEL = "model"
 METRICS = "metrics.json"
@@ -19,6 +19,8 @@ PSEUDO_LABELS = "pseudo_labels.parquet"
 _STAGES = "stages"
 _OWNED = (MODEL, METRICS, REPORT, PSEUDO_LABELS, _STAGES)
 _MARK = f"{_STAGES}/sentbank.txt"
+# One file of each kind that a run writes and `ingest` would take.
+READABLE_AS_CORPUS = (METRICS, PSEUDO_LABELS, _MARK)
 
 
 class Receipt(Record):
@@ -29,7 +31,7 @@ class Receipt(Record):
 
 
 class RunFolder:
-    def __init__(self, url: str | os.PathLike[str]) -> None:
+    def __init__(self, url: Location) -> None:
         if not os.fspath(url):
             raise SentbankError("--out is empty. Name a folder for the results.")
         self.store = Store(url)

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, Validati
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
 
-Location = Annotated[
+LocationText = Annotated[
     str,
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
     Field(min_length=1),
@@ -19,11 +19,11 @@ Method = Literal["self-training", "masked-lm", "dann", "damstf", "pivots", "pivo
 
 
 class TrainSettings(Record):
-    train: Location
-    dev: Location | None = None
-    test: Location | None = None
-    target: Location | None = None  # Unlabelled text of the domain to adapt to.
-    target_labels: Location | None = None
+    train: LocationText
+    dev: LocationText | None = None
+    test: LocationText | None = None
+    target: LocationText | None = None  # Unlabelled text of the domain to adapt to.
+    target_labels: LocationText | None = None
     text_column: str | None = None
     label_column: str | None = None
     shots: Count | None = None  # Labels used of each class, or tagged sentences; all of them by default.
@@ -34,9 +34,9 @@ class TrainSettings(Record):
     without: tuple[Literal["adversary", "meta-constructor", "weights", "pseudo-labels"], ...] = ()  # Parts of DaMSTF.
     meta_gradient: Literal["head", "full"] = "head"
     quick_baseline: bool = False  # One learning rate instead of three, and fewer epochs.
-    teacher: Location = "auto"
+    teacher: LocationText = "auto"
     teacher_seconds: Annotated[float, Field(gt=0)] = 120  # For `auto` to learn, and to label 10,000 sentences.
-    student: Location = "sentence-transformers/all-MiniLM-L6-v2"
+    student: LocationText = "sentence-transformers/all-MiniLM-L6-v2"
 
     mode: Literal["label-average", "all-average", "per-sentence", "random"] = "per-sentence"
     candidates: Annotated[int, Field(ge=0)] = 6000  # Sentences to fetch from the bank.

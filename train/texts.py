@@ -1,7 +1,5 @@
 """Reading texts that need no labels."""
 
-import os
-
 import pyarrow as pa
 
 from sentbank.bank.columns import Column
@@ -9,12 +7,12 @@ from sentbank.bank.errors import SentbankError
 from sentbank.bank.sources import DELIMITED
 from sentbank.bank.streams import extension
 from sentbank.bank.tables import JSON_LINES, PARQUET, read_columns, read_lines
-from sentbank.bank.urls import public_name
+from sentbank.bank.urls import Location, public_name
 from sentbank.train.conll import is_conll
 from sentbank.train.examples import TEXT_NAMES, read_examples
 
 
-def read_rows(file: str | os.PathLike[str], text_column: str | None) -> pa.Array:
+def read_rows(file: Location, text_column: str | None) -> pa.Array:
     """The text column of a table or the lines of a text file, one for one."""
     if not _is_table(file, text_column):
         return read_lines(file)
@@ -22,7 +20,7 @@ def read_rows(file: str | os.PathLike[str], text_column: str | None) -> pa.Array
     return column.fill_null("").combine_chunks()
 
 
-def read_texts(file: str | os.PathLike[str], text_column: str | None) -> list[str]:
+def read_texts(file: Location, text_column: str | None) -> list[str]:
     """Like `read_rows`, without the blank lines of a text file; or the sentences of a CoNLL file."""
     if text_column is None and is_conll(file):
         return read_examples(file).texts
@@ -42,10 +40,10 @@ def read_target(file: str, text_column: str | None) -> list[str]:
     return texts
 
 
-def _no_text(file: str | os.PathLike[str]) -> SentbankError:
-    name = public_name(os.fspath(file))
+def _no_text(file: Location) -> SentbankError:
+    name = public_name(file)
     return SentbankError(f"{name} holds no text. Give a table with a text column, or one text on each line.")
 
 
-def _is_table(file: str | os.PathLike[str], text_column: str | None) -> bool:
-    return text_column is not None or extension(public_name(os.fspath(file))) in (*DELIMITED, *JSON_LINES, *PARQUET)
+def _is_table(file: Location, text_column: str | None) -> bool:
+    return text_column is not None or extension(public_name(file)) in (*DELIMITED, *JSON_LINES, *PARQUET)

@@ -1,21 +1,18 @@
 """What every encoder has in common: the way it is called, and the check on what it returns."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import progress_bar
-from sentbank.index.encoders.inputs import Prepared, Preparer, Texts, text_array
+from sentbank.bank.threads import cpu_threads
+from sentbank.index.encoders.inputs import Prepared, Preparer, Texts
 from sentbank.index.encoders.readable import require_readable
 from sentbank.index.encoders.spec import EncoderSpec
-
-__all__ = ["Encoder", "EncoderSpec", "Texts", "cpu_threads", "text_array"]
 
 # Fewer texts than this are more likely a trial of odd input than a corpus.
 _LEAST_CORPUS = 20
@@ -67,8 +64,3 @@ class Encoder(ABC):
     @abstractmethod
     def _embed(self, prepared: Any) -> Any:
         """Float32 vectors of any length, from what this encoder's `prepare` gave."""
-
-
-def cpu_threads() -> int:
-    """The threads that this process may use. Ray sets OMP_NUM_THREADS to an actor's CPUs."""
-    return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or pa.cpu_count())

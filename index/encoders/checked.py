@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.progress import notice
 from sentbank.index.encoders import attention
 from sentbank.index.encoders.base import Encoder
@@ -98,7 +98,7 @@ class CheckedEncoder(Encoder):
             except SentbankError:
                 raise
             except Exception as error:
-                self.failures[self.method] = _first_line(error)
+                self.failures[self.method] = _described(error)
                 self._step_down()
                 continue
             # Half precision can overflow on a rare text, which is no reason to slow down for the rest.
@@ -132,7 +132,7 @@ class CheckedEncoder(Encoder):
         except SentbankError:
             raise
         except Exception as error:  # Compilers, drivers and kernels each fail in their own way.
-            self.failures[name] = _first_line(error)
+            self.failures[name] = _described(error)
             return None
         return runner
 
@@ -169,5 +169,5 @@ def _within_memory(runner: Runner, prepared: Prepared) -> Tensor:
                 raise SentbankError(_NO_MEMORY) from None
 
 
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"

@@ -5,13 +5,14 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.progress import notice
 from sentbank.index.encoders.bert import Bert
 from sentbank.index.encoders.check import CHECK_TEXTS, reference_vectors
 from sentbank.index.encoders.inputs import Preparer
 from sentbank.index.encoders.int8 import Int8Encoder
 from sentbank.index.encoders.int8_graph import int8_graph
+from sentbank.index.encoders.quiet import quietly
 from sentbank.index.encoders.reference import load_model
 from sentbank.index.encoders.spec import GRAPH_FILE, MODEL_FOLDER, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import BatchTokenizer, Tokens
@@ -19,14 +20,13 @@ from sentbank.index.encoders.tokens import BatchTokenizer, Tokens
 _LEAST_MEAN_COSINE = 0.99
 
 
+@quietly()
 def convert_model(source: str, folder: Path, prompts: tuple[str, str]) -> None:
     """`prompts`, for queries and for documents, apply if the model defines none."""
     try:
         model = load_model(source, "cpu")
     except (OSError, ValueError, KeyError) as error:
-        raise SentbankError(
-            f"sentence-transformers cannot load the encoder {source}: {str(error).splitlines()[0]}"
-        ) from error
+        raise SentbankError(f"sentence-transformers cannot load the encoder {source}: {first_line(error)}") from error
     bert = Bert.of(model)
     if bert:  # A RoBERTa whose tokenizer states no limit would otherwise be given two more tokens than it has places.
         model.max_seq_length = min(model.max_seq_length, len(bert.positions))

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from sentbank.index.encoders.base import Encoder, cpu_threads
+from sentbank.bank.threads import cpu_threads
+from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.spec import GRAPH_FILE
 from sentbank.index.encoders.tokens import Tokens
 

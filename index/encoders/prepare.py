@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.store import file_checksum, fingerprint
 from sentbank.bank.streams import reading
-from sentbank.index.encoders.base import Encoder, EncoderSpec
+from sentbank.index.encoders.base import Encoder
 from sentbank.index.encoders.load import cached_encoder, folder_revision, load_encoder
+from sentbank.index.encoders.spec import EncoderSpec
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise this when conversion changes, so that cached folders are made again.
@@ -109,5 +110,5 @@ def _resolve(model: str) -> tuple[str, str]:
                 problem = problem or error
     raise SentbankError(
         f"Cannot find the encoder {model}: it is neither a folder nor a model that the Hugging Face Hub gives "
-        f"({str(problem).splitlines()[0]}). Check the name and your connection."
+        f"({first_line(problem)}). Check the name and your connection."
     )

@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from sentence_transformers import SentenceTransformer
 from torch import Tensor
 
 from sentbank.index.encoders.inputs import Prepared, RawTexts
+from sentbank.index.encoders.quiet import quietly
 from sentbank.index.encoders.spec import EncoderSpec
 from sentbank.index.encoders.tokens import Tokens
 
 
 def load_model(name: str | Path, device: str) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     # Layers that a checkpoint lacks, such as BERT's unused pooler, must come out the same on every machine.
-    with torch.random.fork_rng(devices=[]):
+    with quietly(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return SentenceTransformer(str(name), device=device).float().eval()
 

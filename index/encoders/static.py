@@ -8,7 +8,9 @@ from scipy import sparse
 from tokenizers import Tokenizer
 
 from sentbank.bank.errors import SentbankError
-from sentbank.index.encoders.base import Encoder, Texts, cpu_threads
+from sentbank.bank.threads import cpu_threads
+from sentbank.index.encoders.base import Encoder
+from sentbank.index.encoders.inputs import Texts
 from sentbank.index.encoders.spec import TABLE_FILE, TOKENIZER_FILE, EncoderSpec
 from sentbank.index.encoders.tokens import Tokens
 

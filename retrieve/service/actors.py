@@ -16,7 +16,7 @@ from typing import Any
 from ray import serve
 
 from sentbank.bank.errors import SentbankError
-from sentbank.cluster import confine_replica, is_embedded
+from sentbank.bank.sharing import LocalPaths
 from sentbank.retrieve.searcher import Searcher
 from sentbank.retrieve.service.batching import ANSWER_SECONDS
 from sentbank.retrieve.service.messages import Refusal
@@ -28,7 +28,9 @@ _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
 @contextmanager
-def on_serve(open_version: OpenVersion, name: str, searchers: int) -> Iterator[Deploy]:
+def on_serve(
+    open_version: OpenVersion, paths: LocalPaths, name: str, searchers: int, *, is_embedded: bool
+) -> Iterator[Deploy]:
     """Ray must be connected. `name` is this server's alone, so applications that bear it were left by a crash."""
     logging.getLogger("ray.serve").addFilter(_is_error)
     serve.start(proxy_location="Disabled", logging_config=_LOGGING)  # If Serve is running, this changes nothing.
@@ -36,11 +38,16 @@ def on_serve(open_version: OpenVersion, name: str, searchers: int) -> Iterator[D
         if application.startswith(f"{name}-"):
             serve.delete(application)
     try:
-        yield partial(_deploy, open_version, name, searchers)
+        yield partial(_deploy, partial(_open_if_visible, paths, open_version), name, searchers)
     finally:
         # Left running without a proxy, Serve would give the cluster's next application none.
-        if not (is_embedded() or (status := serve.status()).applications or status.proxies):
+        if not (is_embedded or (status := serve.status()).applications or status.proxies):
             serve.shutdown()
+
+
+def _open_if_visible(paths: LocalPaths, open_version: OpenVersion, version: int) -> AbstractContextManager[Searcher]:
+    paths.require_visible()
+    return open_version(version)
 
 
 def _is_error(record: logging.LogRecord) -> bool:
@@ -83,9 +90,20 @@ def _call(handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
+def _confine_replica() -> None:
+    """Once its constructor returns, a replica opens a gRPC port on every interface, and Serve has no setting for it.
+
+    Calls reach these replicas as actor calls, so the port can be on loopback even on a cluster.
+    """
+    from ray._common.tls_utils import add_port_to_grpc_server
+    from ray.serve._private import replica
+
+    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, "127.0.0.1:0")
+
+
 class _Replica:
     def __init__(self, open_searcher: Callable[[], AbstractContextManager[Searcher]]) -> None:
-        confine_replica()
+        _confine_replica()
         self._held = HeldSearcher(open_searcher)
         self._thread = ThreadPoolExecutor(1)
         # Serve sends nothing until this has loaded the shards. Raising would only make it try again and again.

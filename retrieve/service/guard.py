@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.urls import Location
 from sentbank.retrieve.service.messages import MAX_BODY_BYTES, Refusal
 
 TOKEN_VARIABLE = "SENTBANK_TOKEN"
@@ -36,7 +37,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def read_token(host: str, file: str | os.PathLike[str] | None) -> str | None:
+def read_token(host: str, file: Location | None) -> str | None:
     """The token that callers must send. Only loopback may go without one."""
     if file is None:
         place, token = TOKEN_VARIABLE, os.environ.get(TOKEN_VARIABLE)

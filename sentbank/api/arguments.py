@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.urls import Location
 from sentbank.cluster import connect
-from sentbank.outputs import Location
 
 if TYPE_CHECKING:
     from sentbank.bank.actors import RayWorkers

@@ -12,9 +12,10 @@ from sentbank.api.queries import open_bank
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.progress import summarised
 from sentbank.bank.store import Store, fingerprint
+from sentbank.bank.urls import Location
 from sentbank.cluster import connect
 from sentbank.index.generation import Generation
-from sentbank.outputs import Location, Saved, check_output, deliver_tables, new_file
+from sentbank.outputs import Saved, check_output, deliver_tables, new_file
 from sentbank.train.texts import read_texts
 
 if TYPE_CHECKING:

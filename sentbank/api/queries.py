@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from sentbank.api.arguments import shard_opener, strings
 from sentbank.bank.store import Store
-from sentbank.outputs import Location, Saved, check_output, deliver_tables
+from sentbank.bank.urls import Location
+from sentbank.outputs import Saved, check_output, deliver_tables
 from sentbank.train.texts import read_texts
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sentbank.bank.errors import SentbankError
-from sentbank.outputs import Location
+from sentbank.bank.urls import Location
 
 if TYPE_CHECKING:
     from sentbank.recipes.results import Job, RecipeResult

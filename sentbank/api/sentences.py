@@ -15,8 +15,9 @@ from sentbank.bank.parts import SCHEMA, live_sentences
 from sentbank.bank.progress import progress_bar, summarised
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
+from sentbank.bank.urls import Location
 from sentbank.index.generation import Generation
-from sentbank.outputs import Location, Saved, check_output, deliver_tables
+from sentbank.outputs import Saved, check_output, deliver_tables
 
 if TYPE_CHECKING:
     from sentbank.bank.compact import CompactReport

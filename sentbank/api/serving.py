@@ -13,9 +13,10 @@ from sentbank.api.arguments import shard_opener
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.progress import notice
+from sentbank.bank.sharing import LocalPaths
 from sentbank.bank.store import Store, fingerprint
-from sentbank.cluster import connect
-from sentbank.outputs import Location
+from sentbank.bank.urls import Location
+from sentbank.cluster import connect, is_embedded
 
 _HOST, _PORT, MAX_RESULTS, MAX_QUEUE = "127.0.0.1", 8000, 10_000, 256
 
@@ -56,8 +57,9 @@ def open_service(
         from sentbank.retrieve.service.actors import on_serve
 
         url, limits = url_of(listener), Limits(max_results, max_queue)
+        name = f"sentbank-{fingerprint(socket.gethostname(), url)[:12]}"
         with (
-            on_serve(open_version, f"sentbank-{fingerprint(socket.gethostname(), url)[:12]}", searchers) as deploy,
+            on_serve(open_version, LocalPaths.among([store.url]), name, searchers, is_embedded=is_embedded()) as deploy,
             ServedBank(store, deploy, version) as served,
             closing(SlowLane(ServedBank(store, deploy, version))) as slow_lane,
             answering(create_app(served, slow_lane, token, limits, searchers), listener, max_queue),

@@ -17,10 +17,11 @@ from sentbank.bank.progress import summarised
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
 from sentbank.bank.threads import InThreads
+from sentbank.bank.urls import Location
 from sentbank.bank.workers import InProcess, Workers
 from sentbank.index.generation import Generation
 from sentbank.index.layout import Sizing
-from sentbank.outputs import Location, Saved, check_output, deliver_vectors, new_file
+from sentbank.outputs import Saved, check_output, deliver_vectors, new_file
 from sentbank.summary import BankInfo, summarise
 from sentbank.train.texts import read_rows
 

@@ -8,16 +8,16 @@ from ruamel.yaml import YAML, YAMLError
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Store, filesystem
-from sentbank.bank.urls import public_name
+from sentbank.bank.urls import Location, public_name
 from sentbank.recipes.schema import Recipe
 
 _MAX_BYTES = 1 << 20
 _MAX_DEPTH = 20
 
 
-def read_recipe(url: str | os.PathLike[str]) -> Recipe:
+def read_recipe(url: Location) -> Recipe:
     """With its paths as they are written."""
-    name, (fs, path) = public_name(os.fspath(url)), filesystem(url)
+    name, (fs, path) = public_name(url), filesystem(url)
     with Store(url).reaching():
         if not fs.isfile(path):
             raise SentbankError(f"There is no recipe at {name}. Give a YAML file.")
@@ -39,7 +39,7 @@ def is_relative(path: str) -> bool:
     return "://" not in path and not Path(path).expanduser().is_absolute()
 
 
-def beside(recipe: str | os.PathLike[str], path: str) -> str:
+def beside(recipe: Location, path: str) -> str:
     """A relative path starts from the recipe's folder."""
     if not is_relative(path):
         return path

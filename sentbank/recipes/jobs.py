@@ -16,9 +16,9 @@ from fsspec.asyn import get_loop, sync
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from sentbank.bank.errors import SentbankError
+from sentbank.bank.errors import SentbankError, first_line
 from sentbank.bank.progress import notice
-from sentbank.bank.urls import is_http, public_name
+from sentbank.bank.urls import Location, is_http, public_name
 from sentbank.recipes.files import beside, is_relative, read_recipe, write_recipe
 from sentbank.recipes.results import Job
 
@@ -28,7 +28,7 @@ _MAX_SENT_BYTES = 100 << 20
 _RECIPE = "recipe.yaml"
 
 
-def pack(recipe_file: str | os.PathLike[str], folder: Path) -> None:
+def pack(recipe_file: Location, folder: Path) -> None:
     """Write the recipe to `folder` with the task files that it names by relative paths, and nothing else."""
     copies: dict[str, str] = {}
 
@@ -67,7 +67,7 @@ class Jobs:
         if not is_http(self._address) or public_name(self._address) != self._address:
             raise SentbankError(f"--address should be the URL of Ray's dashboard, such as {_USUAL_ADDRESS}.")
 
-    def submit(self, recipe: str | os.PathLike[str]) -> str:
+    def submit(self, recipe: Location) -> str:
         with TemporaryDirectory(prefix="sentbank-") as folder:
             pack(recipe, Path(folder))
             with self._client() as client:
@@ -125,7 +125,7 @@ class Jobs:
         except RuntimeError as error:
             if job and "status code 404" in str(error):
                 raise SentbankError(f"Ray at {self._address} has no job {job!r}.") from None
-            raise SentbankError(f"Ray at {self._address} refused: {str(error).splitlines()[0]}") from None
+            raise SentbankError(f"Ray at {self._address} refused: {first_line(error)}") from None
 
 
 @contextmanager

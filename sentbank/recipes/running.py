@@ -9,6 +9,7 @@ from sentbank import api
 from sentbank.api.models import bank_for_training
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
+from sentbank.bank.sources import covers, source_name
 from sentbank.bank.store import Store
 from sentbank.bank.usage import Usage, measuring
 from sentbank.cluster import connect
@@ -18,6 +19,7 @@ from sentbank.recipes.results import RecipeResult
 from sentbank.recipes.schema import Recipe
 from sentbank.train.pipeline import Run
 from sentbank.train.results import TrainResult
+from sentbank.train.run_folder import READABLE_AS_CORPUS
 
 
 def run_recipe(recipe: Recipe, address: str | None, *, check: bool) -> RecipeResult:
@@ -37,7 +39,8 @@ def run_recipe(recipe: Recipe, address: str | None, *, check: bool) -> RecipeRes
         about = api.info(recipe.bank)
         tasks = _train(recipe.bank, about.version, runs, address, usage) if runs else {}
     finally:
-        notice(_closing_summary(usage))
+        if summary := _closing_summary(usage):
+            notice(summary)
     return RecipeResult(bank=bank, version=about.version, sentences=about.sentences, tasks=tasks, usage=usage)
 
 
@@ -60,7 +63,7 @@ def _require_apart(recipe: Recipe, out: str) -> None:
     if folder.is_relative_to(bank) or bank.is_relative_to(folder):
         raise SentbankError(f"Its folder {Store(out).url} overlaps the bank. Choose another `out`.")
     for source in recipe.ingest.sources if recipe.ingest else ():
-        if folder.is_relative_to(Store(source).url):
+        if any(covers(source_name(source), f"{source_name(out)}/{name}") for name in READABLE_AS_CORPUS):
             raise SentbankError(f"Its folder {Store(out).url} lies in a source of the corpus. Choose another `out`.")
 
 

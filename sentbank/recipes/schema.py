@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.store import Record
 from sentbank.bank.urls import without_secrets
-from sentbank.train.settings import TASK_FILES, Count, Location, TrainSettings
+from sentbank.train.settings import TASK_FILES, Count, LocationText, TrainSettings
 
 _TASK_NAME = re.compile(r"\w[\w.-]{0,99}")
 _MAX_TASKS = 1000
@@ -46,7 +46,7 @@ class _Section(Record):
 
 
 class Ingest(_Section):
-    sources: Annotated[list[Location], Several, Field(min_length=1)]
+    sources: Annotated[list[LocationText], Several, Field(min_length=1)]
     text_column: str | None = None
     lines: bool | None = None
     languages: Annotated[list[str], Several] | None = None
@@ -57,8 +57,8 @@ class Ingest(_Section):
 
 
 class Index(_Section):
-    encoder: Location | None = None
-    vectors: Location | None = None
+    encoder: LocationText | None = None
+    vectors: LocationText | None = None
     factory: str | None = None
     memory: str | None = None
     shards: Count | None = None
@@ -82,8 +82,8 @@ _NamedByText = BeforeValidator(
 
 
 class Recipe(_Section):
-    bank: Location
-    out: Location | None = None
+    bank: LocationText
+    out: LocationText | None = None
     ingest: Ingest | None = None
     index: Index = Index()
     train: Training = Training()  # What the tasks share.

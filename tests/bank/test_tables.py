@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sentbank.bank import json_lines
+from sentbank.bank.columns import Column
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.settings import IngestSettings
-from sentbank.bank.tables import Column, read_columns, read_lines
+from sentbank.bank.tables import read_columns, read_lines
 
 COLUMNS = [Column("text", "--text-column", None, ("text",)), Column("label", "--label-column", None, ("label",))]
 

@@ -85,6 +85,8 @@ def a_path_that_workers_cannot_see_is_refused(nodes, folder, bucket):
             api.ingest(bank, source, lines=True, address=GCS)
     with pytest.raises(SentbankError, match="one machine's disk"):
         api.search((folder / "calm").rename(nodes.disk / "calm"), "the cat", address=GCS)
+    with pytest.raises(SentbankError, match="one machine's disk"), api.open_service(nodes.disk / "calm", port=0):
+        pass
 
 
 def the_serve_application_answers_through_the_proxy(bucket):

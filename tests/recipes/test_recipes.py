@@ -75,6 +75,7 @@ def test_relative_paths_start_from_the_recipe(write, tmp_path):
         ("bank: s3://b/bank", "", "bank is missing"),
         ("out: s3://b/runs", "", "need `out`"),
         ("s3://b/runs", "s3://b/corpus/runs", "lies in a source"),
+        ("s3://b/corpus", "s3://b/**/*.parquet", "lies in a source"),
         ("s3://b/bank", "s3://b/runs/2024/model", "overlaps the bank"),
         ("  seeds: 2", "\tseeds: 2", "line 8"),
         ("languages: no", "languages: " + "[" * 5000, "line 5"),

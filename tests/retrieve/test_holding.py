@@ -83,9 +83,9 @@ def test_a_damaged_remote_shard_is_an_error(remote_bank, indexed_bank, cache):
 @pytest.fixture
 def card(monkeypatch):
     """The indexes that were sent to the GPU. Without one they stay on the CPU, which runs all but FAISS's kernels."""
-    sent, send = [], gpu_scan._to_gpu if gpu_scan.faiss_gpus() else lambda index, _: index
+    sent, send = [], gpu_scan.to_gpu if gpu_scan.faiss_gpus() else lambda index, _: index
     monkeypatch.setattr(gpu_scan, "faiss_gpus", lambda: 1)
-    monkeypatch.setattr(gpu_scan, "_to_gpu", lambda index, device: sent.append(send(index, device)) or sent[-1])
+    monkeypatch.setattr(gpu_scan, "to_gpu", lambda index, device: sent.append(send(index, device)) or sent[-1])
     return sent
 
 
@@ -108,6 +108,6 @@ def test_a_gpu_that_disagrees_gives_way(indexed_bank, searcher, card, monkeypatc
         faiss.copy_array_to_vector(-np.roll(faiss.vector_to_array(index.pq.centroids), 5), index.pq.centroids)
         return index
 
-    monkeypatch.setattr(gpu_scan, "_to_gpu", spoil)
+    monkeypatch.setattr(gpu_scan, "to_gpu", spoil)
     assert banks.recall(indexed_bank, QUERIES, 10) >= 0.9
     assert "differ from the CPU's" in capsys.readouterr().err

@@ -57,7 +57,7 @@ OFFERS = {
 def choose_members(plan: Plan, lengths: np.ndarray, team: Team) -> list[Member]:
     """The offers that fit `--teacher-seconds`, or else the cheapest. `lengths` are the gold texts', in tokens."""
     texts = plan.gold.texts[:: -(-len(plan.gold) // 200)]
-    [(language, _)] = Counter(language_of(text[:300]) for text in texts).most_common(1)
+    [(language, _)] = Counter(map(language_of, texts)).most_common(1)
     can_fine_tune = len(plan.gold.labels) >= _ANSWERS_TO_FINE_TUNE
     offers = [offer for offer in OFFERS[plan.tagging, language == "en"] if can_fine_tune or offer.kind != "finetune"]
     speed = sum(team.gather(_flops(team)))

@@ -22,7 +22,7 @@ _LEAST_COSINE = 0.95
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Blueprint:
     """What a call asked for. Whatever is None stays as the bank has it."""
 
     wanted: Wanted | None
@@ -55,7 +55,7 @@ class Recipe:
             return "The index was built with another --factory or --memory"
         return None
 
-    def completed(self, store: Store, space: Space, *, intact: bool = True) -> "Recipe":
+    def completed(self, store: Store, space: Space, *, intact: bool = True) -> "Blueprint":
         """With what was not asked for taken from the present generation, whose files may not be `intact`."""
         wanted = self.wanted
         if not (wanted or self.vectors or space.encoder):
@@ -66,7 +66,7 @@ class Recipe:
         # Other vectors may come from another model.
         if not wanted and space.encoder and (not self.vectors or self.vectors.fingerprint == space.vectors):
             wanted = Wanted.as_before(store, space) if intact else Wanted.named(space.name)
-        return Recipe(wanted, self.vectors, self.sizing or space.sizing)
+        return Blueprint(wanted, self.vectors, self.sizing or space.sizing)
 
     def check(self, store: Store, manifest: Manifest) -> None:
         """Refuse what cannot be built, before any work."""
