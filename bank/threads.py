@@ -10,6 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from sentbank.bank.workers import Result, Unit
 
+# The work holds the interpreter's lock too often for more.
+MAX_THREADS = 8
+
 
 def cpu_threads() -> int:
     """Ray sets OMP_NUM_THREADS to an actor's CPUs."""
@@ -26,6 +29,13 @@ class InThreads:
     def map(
         self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
+        if gpu:  # Such a unit runs a model, which takes the card or every core by itself.
+            yield from enumerate(map(function, units))
+            return
         with threadpool_limits(1), ThreadPoolExecutor(self.threads) as pool:
             # A lone unit may be a long one, and only the main thread can be interrupted.
             yield from enumerate(pool.map(function, units) if len(units) > 1 else map(function, units))
+
+
+def own_threads() -> InThreads:
+    return InThreads(min(cpu_threads(), MAX_THREADS))

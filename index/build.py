@@ -31,6 +31,8 @@ from sentbank.index.wanted import Wanted
 DEFAULT_RECALL = 0.9
 _MAX_RECALL = 0.99
 _SHARD_RECEIPTS = "shards"
+# A little job has at most this many sentences to encode: by whether the encoder is static.
+_LITTLE = {True: 1_000_000, False: 10_000}
 Unit = TypeVar("Unit", Slice, VectorSlice)
 
 # Finds how hard shards must be searched to reach a recall. The last argument is the queries, if there is no encoder.
@@ -65,8 +67,12 @@ def build_index(
     shards: int | None = None,
     recall: float | None = None,
     rebuild: bool = False,
+    for_little: Workers | None = None,
 ) -> IndexReport:
-    """Index whatever is not indexed yet. A bank keeps the encoder, sizing and recall that are not given."""
+    """Index whatever is not indexed yet. A bank keeps the encoder, sizing and recall that are not given.
+
+    `for_little` takes a job that would be over before `workers` had made up for their start.
+    """
     if shards is not None and not 1 <= shards <= MAX_SHARDS:
         raise SentbankError(f"--shards must be from 1 to {MAX_SHARDS:,}, not {shards}.")
     if recall is not None and not 0 < recall <= _MAX_RECALL:
@@ -79,7 +85,7 @@ def build_index(
     asked = Blueprint(None if encoder is None else Wanted.named(encoder), given, sizing)
 
     with writing(store):
-        build = _Build(store, workers, _open_for_indexing(store))
+        build = _Build(store, workers, for_little, _open_for_indexing(store))
         redone: set[str] = set()
         while True:
             try:
@@ -113,10 +119,11 @@ def _open_for_indexing(store: Store) -> Manifest:
     return manifest
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Build:
     store: Store
     workers: Workers
+    for_little: Workers | None
     manifest: Manifest
 
     def run(
@@ -135,13 +142,15 @@ class _Build:
             blueprint.sizing.check_shards(blueprint.layout(manifest.sentences), manifest.sentences, shard_count)
         elif kept:
             kept.space.sizing.check_shards(kept.space.layout, manifest.sentences, shard_count)
-        space = kept.space if kept else self._new_space(work, blueprint)
-        folder = f"{work}/{fingerprint(space)}"
-
         old = kept.shards if kept else ()
         sound = [shard for shard in old if damaged.isdisjoint(blobs_in(shard))]
         indexed = kept.end_id if kept else 0
         ranges = [(shard.first_id, shard.end_id) for shard in old if shard not in sound] + [(indexed, manifest.next_id)]
+        if self.for_little and self._is_little(blueprint, kept, ranges, shard_count):
+            self.workers = self.for_little
+
+        space = kept.space if kept else self._new_space(work, blueprint)
+        folder = f"{work}/{fingerprint(space)}"
         if blueprint and blueprint.vectors:
             units = blueprint.vectors.slices(store, manifest)
             codes = self._code(folder, units, partial(code_vectors, store, folder, space), gpu=False)
@@ -175,6 +184,16 @@ class _Build:
                 f"Another job changed the index of {self.store.url} first, so this one committed nothing. "
                 "Run it again to index whatever is left."
             )
+
+    def _is_little(
+        self, blueprint: Blueprint | None, kept: Generation | None, ranges: list[tuple[int, int]], shards: int | None
+    ) -> bool:
+        is_static = (
+            kept.space.is_static if kept else bool(blueprint and blueprint.wanted and blueprint.wanted.is_static)
+        )
+        encoded = min(self.manifest.sentences, sum(end - first for first, end in ranges))
+        resharded = self.manifest.sentences if kept and shards not in (None, len(kept.shards)) else 0
+        return encoded <= _LITTLE[is_static] and resharded <= _LITTLE[True]
 
     def _with_index(self, generation: Generation, newest: Manifest) -> Manifest:
         self.require_undisturbed(newest)

@@ -38,6 +38,10 @@ class Wanted:
         name = EncoderName(space.name.removeprefix("static:"), static=space.table is not None)
         return cls(name, space.revision, fetch_encoder(store, space.model))
 
+    @property
+    def is_static(self) -> bool:
+        return self.name.static or EncoderSpec.read(self.model).kind == "static"
+
     def require_readable(self, store: Store, manifest: Manifest) -> None:
         """Refuse an encoder that does not know the bank's language."""
         sample = sample_sentences(store, manifest, readable.SAMPLE, seed=0, rough=True)

@@ -3,7 +3,6 @@
 Each step asks a shard only about what survived the merge before it, so traffic grows with k, whatever the shards.
 """
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,8 +41,6 @@ _NOISE_SAMPLE = 64
 # A refined score within this many standard errors of the k-th may well be on its other side; beyond this many, never.
 DOUBT = 2
 _CERTAINTY = 8
-# An encoder serves one thread at a time.
-_ENCODING = threading.Lock()
 
 
 @dataclass
@@ -85,8 +82,7 @@ class Neighbours:
         return sum(shard.rows for shard in self.files)
 
     def encode_queries(self, texts: pa.Array) -> np.ndarray:
-        with _ENCODING:
-            return self.encoder.encode(texts, as_query=True)
+        return self.encoder.encode(texts, as_query=True)
 
     def find(
         self, vectors: np.ndarray, k: int, plan: Plan, *, exact: bool = False, min_score: float | None = None
@@ -179,5 +175,4 @@ class Neighbours:
         return _CERTAINTY * noise
 
     def _cosines(self, vectors: np.ndarray, owners: np.ndarray, texts: pa.ChunkedArray) -> np.ndarray:
-        with _ENCODING:
-            return cosines(self.encoder, vectors, owners, texts.combine_chunks())
+        return cosines(self.encoder, vectors, owners, texts.combine_chunks())

@@ -10,9 +10,10 @@ from sentbank.index.plans import Plan
 from sentbank.retrieve.neighbours import Neighbours
 from sentbank.retrieve.request import Request
 
-# Candidates beyond k in a wide scan, for each result. Means need fewer: the centroids hold more of their scores.
+# Candidates beyond k in a wide scan, for each result.
 _LEAST_SPARE = 1
-_SPARE_FOR_MEANS = 0.5
+# Means need fewer if they ask for this share of the bank: the centroids then tell most of which sentences are wanted.
+_SPARE_FOR_MEANS, _BROAD_SHARE = 0.5, 0.005
 _SPARE_DECAY = 0.25
 _NEARLY_ALL = 0.95
 # Refining cannot resolve scores closely enough for targets above this.
@@ -30,7 +31,7 @@ _MAX_LANES = 4
 class Planner:
     def __init__(self, generation: Generation, neighbours: Neighbours, request: Request) -> None:
         self._space, self._tuning, self._shards = generation.space, generation.tuning, len(generation.shards)
-        self._means = request.means
+        self._means, self._matching = request.means, neighbours.matching
         self._share = max(neighbours.matching, 1e-3) / max(1, neighbours.rows)
         self.depth = max(1, min(request.depth, neighbours.rows))
         is_cheap = self._space.is_static and neighbours.matching <= _FEW_SENTENCES
@@ -57,7 +58,8 @@ class Planner:
             return tuned.model_copy(update={"probes": min(lists, round(tuned.probes / self._share)), "reach": None})
         # The scores near the cut crowd less steeply as k grows, so fewer candidates for each result make up for noise.
         spare = (plans[-1].candidates / plans[-1].k - 1) * min(1, plans[-1].k / k) ** _SPARE_DECAY
-        per_result = 1 + max(_LEAST_SPARE, spare) * (_SPARE_FOR_MEANS if self._means else 1)
+        is_broad_mean = self._means and k >= _BROAD_SHARE * self._matching
+        per_result = 1 + max(_LEAST_SPARE, spare) * (_SPARE_FOR_MEANS if is_broad_mean else 1)
         return Plan(
             k=k,
             probes=lists,

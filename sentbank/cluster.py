@@ -19,7 +19,7 @@ def connect(address: str | None = None) -> None:
 
     If this process is already connected to Ray, that connection is used.
     """
-    if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+    if not is_connected():
         # Under `uv run`, Ray would upload the working directory and launch every worker through uv.
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
         address = address or os.environ.get("RAY_ADDRESS")
@@ -30,6 +30,10 @@ def connect(address: str | None = None) -> None:
     from sentbank.bank.nodes import publish
 
     Meter.publish = publish
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 def is_embedded() -> bool:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from sentbank.bank.errors import SentbankError
+from sentbank.bank.threads import own_threads
 from sentbank.bank.urls import Location
-from sentbank.cluster import connect
+from sentbank.bank.workers import Workers
+from sentbank.cluster import connect, is_connected, is_embedded
 
 if TYPE_CHECKING:
     from sentbank.bank.actors import RayWorkers
@@ -29,6 +32,13 @@ def worker_pool(address: str | None, limit: int | None, *reads: Location | None)
     from sentbank.bank.actors import RayWorkers
 
     return RayWorkers(partial(connect, address), limit, [os.fspath(url) for url in reads if url])
+
+
+def upkeep_workers(address: str | None, bank: Location) -> AbstractContextManager[Workers]:
+    """Upkeep mostly reads and writes files, which one machine does as fast in threads as on Ray."""
+    if wants_ray(address, None) or (is_connected() and not is_embedded()):
+        return worker_pool(address, None, bank)
+    return nullcontext(own_threads())
 
 
 def shard_opener(address: str | None, workers: int | None, replicas: int = 1) -> OpenShards:

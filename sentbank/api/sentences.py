@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from sentbank.api.arguments import strings, wants_ray, worker_pool
+from sentbank.api.arguments import strings, upkeep_workers, wants_ray, worker_pool
 from sentbank.bank.manifest import open_manifest
 from sentbank.bank.parts import SCHEMA, live_sentences
 from sentbank.bank.progress import progress_bar, summarised
@@ -92,7 +92,7 @@ def delete(
     """Hide sentences from every result of every version, by id, by source file or by URL pattern."""
     from sentbank.bank.delete import delete
 
-    with worker_pool(address, None, bank) as pool:
+    with upkeep_workers(address, bank) as pool:
         return delete(Store(bank), pool, ids=ids, sources=strings(sources), url_patterns=strings(urls))
 
 
@@ -103,7 +103,7 @@ def compact(bank: Location, *, thorough: bool = False, address: str | None = Non
     from sentbank.index.shard_cache import drop_outdated
 
     store = Store(bank)
-    with worker_pool(address, None, bank) as pool:
+    with upkeep_workers(address, bank) as pool:
         report = compact(store, pool, partial(without_deleted, store, pool), thorough=thorough)
     drop_outdated(store, open_manifest(store))
     return report
@@ -115,7 +115,7 @@ def verify(bank: Location, *, address: str | None = None) -> VerifyReport:
     from sentbank.retrieve.checks import check_index
 
     store = Store(bank)
-    with worker_pool(address, None, bank) as pool:
+    with upkeep_workers(address, bank) as pool:
         report = verify(store, pool)
     if report.ok and (generation := Generation.of(manifest := open_manifest(store, report.version))):
         return report.model_copy(update={"damaged": tuple(check_index(store, manifest, generation))})

@@ -8,7 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
 from sentbank.api.arguments import shard_opener, strings, wants_ray, worker_pool
 from sentbank.bank.errors import SentbankError
@@ -16,9 +15,8 @@ from sentbank.bank.manifest import open_manifest
 from sentbank.bank.progress import summarised
 from sentbank.bank.settings import IngestSettings
 from sentbank.bank.store import Store
-from sentbank.bank.threads import InThreads
+from sentbank.bank.threads import MAX_THREADS, cpu_threads, own_threads
 from sentbank.bank.urls import Location
-from sentbank.bank.workers import InProcess, Workers
 from sentbank.index.generation import Generation
 from sentbank.index.layout import Sizing
 from sentbank.outputs import Saved, check_output, deliver_vectors, new_file
@@ -28,10 +26,6 @@ from sentbank.train.texts import read_rows
 if TYPE_CHECKING:
     from sentbank.index.build import IndexReport
     from sentbank.index.forecast import Forecast
-
-_NOT_WORTH_RAY_SENTENCES = 10_000
-# Turning vectors into codes holds the interpreter's lock too often for more.
-_MAX_CODING_THREADS = 8
 
 
 def index(
@@ -58,12 +52,13 @@ def index(
     from sentbank.retrieve.tuning import tune
 
     tuner = partial(tune, shard_opener(address, None))
-    store = Store(bank)
-    local = None if wants_ray(address, workers) else _local_workers(open_manifest(store).sentences, vectors is not None)
+    threads = None if wants_ray(address, workers) else own_threads()
+    # Given vectors need no model, so Ray gains only on more cores than threads can use.
+    only_threads = threads if vectors is not None and cpu_threads() <= MAX_THREADS else None
     with summarised("index"), worker_pool(address, workers, bank, vectors) as pool:
         return build_index(
-            store,
-            local or pool,
+            Store(bank),
+            only_threads or pool,
             tuner,
             encoder=None if encoder is None else os.fspath(encoder),
             vectors=None if vectors is None else os.fspath(vectors),
@@ -72,14 +67,8 @@ def index(
             shards=shards,
             recall=recall,
             rebuild=rebuild,
+            for_little=threads,
         )
-
-
-def _local_workers(sentences: int, given_vectors: bool) -> Workers | None:
-    """Workers in this process, for a build that starting Ray would only slow."""
-    if given_vectors and pa.cpu_count() <= _MAX_CODING_THREADS:
-        return InThreads(pa.cpu_count())
-    return InProcess() if sentences <= _NOT_WORTH_RAY_SENTENCES else None
 
 
 def plan(
