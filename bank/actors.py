@@ -97,8 +97,6 @@ class RayWorkers:
     """
 
     def __init__(self, connect: Callable[[], object], limit: int | None = None, reads: Sequence[str] = ()) -> None:
-        if limit is not None and limit < 1:
-            raise SentbankError(f"The number of workers must be at least 1, not {limit}.")
         self._connect = connect
         self._limit = limit
         self._reads = reads

@@ -56,6 +56,21 @@ class InProcess:
         return enumerate(map(function, units))
 
 
+@dataclass(frozen=True)
+class OnDemand:
+    """The workers that `get` gives, which is not called until there is a use for them."""
+
+    get: Callable[[], Workers]
+
+    def width(self, *, gpu: bool = False) -> int:
+        return self.get().width(gpu=gpu)
+
+    def map(
+        self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        return self.get().map(function, units, gpu=gpu) if units else iter(())
+
+
 def map_files(
     workers: Workers, title: str, function: Callable[[Unit], Result], units: Sequence[Unit], sizes: Sequence[int]
 ) -> list[Result]:

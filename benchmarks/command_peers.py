@@ -73,7 +73,7 @@ def plan() -> None:
     """Floor: the model, under sentence-transformers, on 256 lines."""
     from sentence_transformers import SentenceTransformer
 
-    SentenceTransformer(MODEL).encode(_corpus()[0].read_text().splitlines()[:256])
+    SentenceTransformer(MODEL).encode(_corpus()[0].read_text(errors="ignore").splitlines()[:256])
 
 
 def ingest() -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from sentbank.bank.cache import cache_folder
 from sentbank.bank.errors import SentbankError, first_line
-from sentbank.bank.store import Record
+from sentbank.bank.store import Record, fingerprint
 from sentbank.bank.urls import Location
 from sentbank.index.encoders.load import folder_revision
 from sentbank.index.encoders.quiet import quietly
@@ -28,9 +30,7 @@ class Pretrained(Record):
 
 def find_model(name: str, option: str) -> Pretrained:
     """Check, without loading its weights, that `name` is a text encoder, and pin it as it is now."""
-    from transformers import AutoConfig, AutoTokenizer
-    from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
-    from transformers.utils import cached_file
+    from huggingface_hub import hf_hub_download
 
     folder = Path(name).expanduser().absolute()
     if (folder / "config.json").is_file():
@@ -40,17 +40,29 @@ def find_model(name: str, option: str) -> Pretrained:
     elif folder.exists():
         raise SentbankError(f"{option} {name} holds no config.json. Give a folder written by `save_pretrained`.")
     else:
-        with loading(name):
-            model = Pretrained(name=name, revision=Path(cached_file(name, "config.json")).parent.name)
+        with _load_errors(name):
+            model = Pretrained(name=name, revision=Path(hf_hub_download(name, "config.json")).parent.name)
+
+    # The check imports torch, for which a driver has no other use.
+    passed = cache_folder("checked-models") / fingerprint(model, metadata.version("transformers"))
+    if not passed.exists():
+        _require_text_encoder(model, f"{option} {name}")
+        passed.touch()
+    return model
+
+
+def _require_text_encoder(model: Pretrained, given_as: str) -> None:
+    from transformers import AutoConfig, AutoTokenizer
+    from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+
     config, tokenizer = model.load(AutoConfig), model.load(AutoTokenizer)
     classifies = config.model_type in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
     is_generator = config.is_encoder_decoder and "ForSequenceClassification" not in str(config.architectures)
     has_positions = getattr(config, "max_position_embeddings", 1) > 0
     if not classifies or is_generator or not has_positions or tokenizer.pad_token is None:
-        raise SentbankError(f"{option} {name} is not a text encoder. Choose one like BERT, RoBERTa or MiniLM.")
+        raise SentbankError(f"{given_as} is not a text encoder. Choose one like BERT, RoBERTa or MiniLM.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise SentbankError(f"{option} {name} holds no tokenizer. Save the model's tokenizer in the same folder.")
-    return model
+        raise SentbankError(f"{given_as} holds no tokenizer. Save the model's tokenizer in the same folder.")
 
 
 def require_one_sided_attention(student: Pretrained) -> None:
@@ -62,11 +74,16 @@ def require_one_sided_attention(student: Pretrained) -> None:
 
 @contextmanager
 def loading(name: Location) -> Iterator[None]:
+    with _load_errors(name), quietly():
+        yield
+
+
+@contextmanager
+def _load_errors(name: Location) -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:
-        with quietly():
-            yield
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         raise SentbankError(
             f"Cannot load the model {name}: {first_line(error)}. "

@@ -20,7 +20,8 @@ _MAX_CACHED_BYTES = 32 << 20
 # Looking words up costs a pass over the cache, which a few words do not repay.
 _CACHED_PER_WORD = 400
 _LEAST_SENTENCES = 32
-_EMPTY_CACHE = pa.array([], pa.large_string()), pa.array([], pa.large_list(pa.int32()))
+# Not by `pa.array`, which imports pandas.
+_EMPTY_CACHE = pa.nulls(0, pa.large_string()), pa.nulls(0, pa.large_list(pa.int32()))
 # Building the trie takes as long as tokenising this many words without it.
 _TRIE_WORDS = 16_384
 # Bytes of text handled at once: by arrays, and by the library, which needs about 100 bytes of memory for each.

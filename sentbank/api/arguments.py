@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.threads import own_threads
 from sentbank.bank.urls import Location
-from sentbank.bank.workers import Workers
+from sentbank.bank.workers import OnDemand, Workers
 from sentbank.cluster import connect, is_connected, is_embedded
 
 if TYPE_CHECKING:
-    from sentbank.bank.actors import RayWorkers
     from sentbank.retrieve.shards import OpenShards
 
 
@@ -28,10 +27,20 @@ def wants_ray(address: str | None, workers: int | None) -> bool:
     return workers is not None or bool(address or os.environ.get("RAY_ADDRESS"))
 
 
-def worker_pool(address: str | None, limit: int | None, *reads: Location | None) -> RayWorkers:
-    from sentbank.bank.actors import RayWorkers
+@contextmanager
+def worker_pool(address: str | None, limit: int | None, *reads: Location | None) -> Iterator[Workers]:
+    """Ray's actors. A job that never uses them does not even import Ray."""
+    _require_positive(workers=limit)
+    with ExitStack() as held:
 
-    return RayWorkers(partial(connect, address), limit, [os.fspath(url) for url in reads if url])
+        @cache
+        def pool() -> Workers:
+            from sentbank.bank.actors import RayWorkers
+
+            paths = [os.fspath(url) for url in reads if url]
+            return held.enter_context(RayWorkers(partial(connect, address), limit, paths))
+
+        yield OnDemand(pool)
 
 
 def upkeep_workers(address: str | None, bank: Location) -> AbstractContextManager[Workers]:
@@ -43,9 +52,7 @@ def upkeep_workers(address: str | None, bank: Location) -> AbstractContextManage
 
 def shard_opener(address: str | None, workers: int | None, replicas: int = 1) -> OpenShards:
     """On one machine FAISS's own threads beat actors, and starting Ray takes longer than most searches."""
-    for name, count in (("workers", workers), ("replicas", replicas)):
-        if count is not None and count < 1:
-            raise SentbankError(f"The number of {name} must be at least 1, not {count}.")
+    _require_positive(workers=workers, replicas=replicas)
     if replicas == 1 and not wants_ray(address, workers):
         from sentbank.retrieve.shards import in_process
 
@@ -53,3 +60,9 @@ def shard_opener(address: str | None, workers: int | None, replicas: int = 1) ->
     from sentbank.retrieve.actors import on_actors
 
     return partial(on_actors, partial(connect, address), workers, replicas)
+
+
+def _require_positive(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise SentbankError(f"The number of {name} must be at least 1, not {count}.")

@@ -1,5 +1,6 @@
 """Recipes as Ray Jobs."""
 
+import asyncio
 import logging
 import os
 import re
@@ -26,6 +27,7 @@ _USUAL_ADDRESS = "http://127.0.0.1:8265"
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 _MAX_SENT_BYTES = 100 << 20
 _RECIPE = "recipe.yaml"
+_POLL_SECONDS = 0.5
 
 
 def pack(recipe_file: Location, folder: Path) -> None:
@@ -87,15 +89,10 @@ class Jobs:
 
     def follow(self, job: str) -> None:
         """Copy its log to stderr, from the start until it has ended."""
-
-        async def copy(client: JobSubmissionClient) -> None:
-            async for text in client.tail_job_logs(job):
-                sys.stderr.write(text)
-
         notice(str(self.status(job)))
         try:
             with self._client(job) as client:
-                sync(get_loop(), copy, client)  # On a loop of its own, since a notebook has one running.
+                sync(get_loop(), _copy_log, client, job)  # On a loop of its own, since a notebook has one running.
         except KeyboardInterrupt:
             notice(f"The job goes on. `sentbank submit --stop {job}` stops it.")
             raise
@@ -126,6 +123,27 @@ class Jobs:
             if job and "status code 404" in str(error):
                 raise SentbankError(f"Ray at {self._address} has no job {job!r}.") from None
             raise SentbankError(f"Ray at {self._address} refused: {first_line(error)}") from None
+
+
+async def _copy_log(client: JobSubmissionClient, job: str) -> None:
+    """Ray's stream stays open for seconds after a job has ended, so the last of the log is fetched instead."""
+    copied = 0
+
+    async def copy() -> None:
+        nonlocal copied
+        async for text in client.tail_job_logs(job):
+            sys.stderr.write(text)
+            copied += len(text)
+
+    copying = asyncio.create_task(copy())
+    try:
+        while not (await asyncio.to_thread(client.get_job_status, job)).is_terminal():
+            if (await asyncio.wait([copying], timeout=_POLL_SECONDS))[0]:
+                copying.result()
+                break
+    finally:
+        copying.cancel()
+    sys.stderr.write((await asyncio.to_thread(client.get_job_logs, job))[copied:])
 
 
 @contextmanager

@@ -64,6 +64,7 @@ def a_recipe_outlives_a_node_in_each_stage(nodes, folder, bucket, model):
     assert json.loads(Store(bucket).read("runs/topics/metrics.json"))["student"]["accuracy"] > 0.8
 
     log = recipe.with_suffix(".log").read_text()
+    assert log.count("Running entrypoint") == log.count("report.html") == 1, log
     assert log.count("Bottleneck:") == 4 and os.environ["RAY_AUTH_TOKEN"] not in log, log
     wanted = ("throughput", "queue_depth", "gpu_idle_seconds")
     assert seen >= {(f"sentbank_{name}", stage) for name in wanted for stage in ("ingest", "index", "train")}, seen

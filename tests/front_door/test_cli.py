@@ -10,6 +10,7 @@ from transformers import pipeline
 
 from sentbank import api, cli
 from sentbank.bank.store import Store
+from sentbank.train.pretrained import find_model
 from sentbank.train.settings import TrainSettings
 from tests import banks
 
@@ -148,3 +149,24 @@ def test_help_and_local_search_import_nothing_heavy(indexed_bank):
     loaded = imported_by(f"from sentbank import api; api.search({str(indexed_bank)!r}, 'cat')")
     assert "faiss" in loaded
     assert not loaded & {"torch", "ray", "transformers"}
+
+
+def test_little_jobs_and_upkeep_do_without_ray(bank, tmp_path):
+    (tmp_path / "more.txt").write_text("\n".join(banks.sentences(300, seed=7)))
+    loaded = imported_by(f"""
+from sentbank import api
+from sentbank.bank import workers
+from sentbank.index import build
+workers._LITTLE_BYTES, build._LITTLE[True], bank = 0, 300, {str(bank)!r}
+added = api.ingest(bank, {str(tmp_path / "more.txt")!r}, lines=True).added
+assert api.index(bank).encoded == added
+assert api.delete(bank, ids=[1]).deleted == api.compact(bank).purged == 1
+assert api.verify(bank).ok
+""")
+    assert "faiss" in loaded and "ray" not in loaded
+
+
+def test_a_model_is_checked_once(tiny_bert):
+    find = f"from sentbank.train.pretrained import find_model; find_model({tiny_bert!r}, '--student')"
+    find_model(tiny_bert, "--student")
+    assert not imported_by(find) & {"torch", "transformers"}

@@ -1,5 +1,6 @@
 from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from sentbank.index.plans import Plan
 from sentbank.index.refining import refine
 from sentbank.retrieve.candidates import task_embeddings
 from sentbank.retrieve.hits import Hits, best_first
+from sentbank.retrieve.planning import Planner
 from sentbank.retrieve.request import Request
 from tests import banks
 
@@ -39,6 +41,13 @@ def test_recall_of_label_averages_that_crowd_into_one_shard(large_bank):
     with api.open_bank(large_bank) as searcher:
         means = task_embeddings(searcher.encoder, QUERIES[:30], LABELS, "label-average")
         assert banks.recall(large_bank, means, 8000, searcher.search_vectors(means, 8000, means=True)) >= 0.9
+
+
+@pytest.mark.parametrize(("rows", "needs_fewer"), [(10**6, True), (10**8, False)])
+def test_averages_get_fewer_candidates_only_if_they_ask_for_much_of_the_bank(indexed_bank, rows, needs_fewer):
+    generation, neighbours = banks.generation(indexed_bank), SimpleNamespace(rows=rows, matching=rows)
+    mean, single = (Planner(generation, neighbours, Request(means=means)).plan(100_000) for means in (True, False))
+    assert (mean.candidates < single.candidates) == needs_fewer
 
 
 @given(st.integers(1, 4000), st.integers(1, 5))
