@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
@@ -29,10 +30,13 @@ class InThreads:
     def map(
         self, function: Callable[[Unit], Result], units: Sequence[Unit], *, gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
+        # Sums come out as on a Ray actor, whose BLAS has one thread, only if it has one here too.
         if gpu:  # Such a unit runs a model, which takes the card or every core by itself.
-            yield from enumerate(map(function, units))
+            with threadpool_limits(1, "blas"):
+                yield from enumerate(map(function, units))
             return
-        with threadpool_limits(1), ThreadPoolExecutor(self.threads) as pool:
+        one_thread = partial(threadpool_limits, 1, "openmp")  # That limit belongs to the thread that sets it.
+        with threadpool_limits(1), ThreadPoolExecutor(self.threads, initializer=one_thread) as pool:
             # A lone unit may be a long one, and only the main thread can be interrupted.
             yield from enumerate(pool.map(function, units) if len(units) > 1 else map(function, units))
 

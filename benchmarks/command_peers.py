@@ -7,6 +7,7 @@ Each runs in the folder of benchmarks.commands, on the files that sentbank has m
 
 import json
 import sys
+from functools import cache
 from pathlib import Path
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -36,7 +37,20 @@ def _sentences(*columns: str):
     return pq.read_table([_stored(part["file"]) for part in manifest()["parts"]], columns=list(columns) or None)
 
 
+@cache
+def _model():
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(MODEL)
+
+
 def _static_encoder():
+    files = manifest()["index"]["space"]["table"]
+    return _table_encoder(_stored(files["table.npy"]), _stored(files["tokenizer.json"]))
+
+
+@cache
+def _table_encoder(table_file: str, tokenizer_file: str):
     """The bank's own table, so nothing is distilled."""
     from itertools import chain
 
@@ -44,9 +58,7 @@ def _static_encoder():
     from scipy import sparse
     from tokenizers import Tokenizer
 
-    files = manifest()["index"]["space"]["table"]
-    table, tokenizer = np.load(_stored(files["table.npy"])), Tokenizer.from_file(_stored(files["tokenizer.json"]))
-    table = table.astype(np.float32)
+    table, tokenizer = np.load(table_file).astype(np.float32), Tokenizer.from_file(tokenizer_file)
     tokenizer.no_padding()
 
     def encode(texts: list[str]) -> np.ndarray:
@@ -61,19 +73,22 @@ def _static_encoder():
 def _faiss_search(queries, k: int, *, every_list: bool = False) -> None:
     """With the probes and candidates that sentbank's tuning chose for its recall."""
     import faiss
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    index, plan = faiss.read_index("peer.faiss"), manifest()["index"]["tuning"]["plans"][0]
+    index, plan = faiss.read_index("peer.faiss", faiss.IO_FLAG_MMAP_IFC), manifest()["index"]["tuning"]["plans"][0]
     lists = faiss.extract_index_ivf(index)
     lists.nprobe, index.k_factor = (lists.nlist, 2) if every_list else (plan["probes"], plan["candidates"] / k)
-    pq.write_table(_sentences("text").take(index.search(queries, k)[1].clip(0).ravel()), "peer.parquet")
+    texts = pa.ipc.open_file(pa.memory_map("peer.arrow")).get_batch(0)
+    found = texts.take(index.search(queries, k)[1].clip(0).ravel())
+    if len(queries) > 1:
+        pq.write_table(pa.table(found), "peer.parquet")
 
 
 def plan() -> None:
     """Floor: the model, under sentence-transformers, on 256 lines."""
-    from sentence_transformers import SentenceTransformer
 
-    SentenceTransformer(MODEL).encode(_corpus()[0].read_text(errors="ignore").splitlines()[:256])
+    _model().encode(_corpus()[0].read_text(errors="ignore").splitlines()[:256])
 
 
 def ingest() -> None:
@@ -93,11 +108,14 @@ def ingest() -> None:
 def index() -> None:
     """tokenizers and FAISS, with the same lists and codes and 8 bits a dimension to refine from."""
     import faiss
+    import pyarrow as pa
 
-    encode, texts = _static_encoder(), _sentences("text")["text"]
+    encode, texts = _static_encoder(), _sentences("text")["text"].combine_chunks()
+    with pa.ipc.new_file("peer.arrow", pa.schema({"text": texts.type})) as file:
+        file.write(pa.record_batch({"text": texts}))
     lists = manifest()["index"]["space"]["layout"]["lists"]
     built = faiss.index_factory(384, f"IVF{lists},PQ96x4fsr,Refine(SQ8)", faiss.METRIC_INNER_PRODUCT)
-    built.train(encode(texts[:: max(1, len(texts) // (40 * lists))].to_pylist()))
+    built.train(encode(texts[:: max(1, len(texts) // (32 * lists))].to_pylist()))
     for start in range(0, len(texts), 65_536):
         built.add(encode(texts[start : start + 65_536].to_pylist()))
     faiss.write_index(built, "peer.faiss")
@@ -132,9 +150,8 @@ def serve() -> None:
 
 def encode() -> None:
     import numpy as np
-    from sentence_transformers import SentenceTransformer
 
-    np.save("peer.npy", SentenceTransformer(MODEL).encode(_texts(), normalize_embeddings=True))
+    np.save("peer.npy", _model().encode(_texts(), normalize_embeddings=True))
 
 
 def predict() -> None:

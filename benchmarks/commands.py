@@ -142,7 +142,7 @@ def time_all(interface: str, size: str, skipped: list[str]) -> dict:
         if case.command in skipped:
             continue
         ours = (from_shell if interface == "shell" else from_python)(case)
-        if case.peer is None:  # The floor of training is the time inside its stages.
+        if case.peer is None:  # This floor shows only what surrounds the stages of training.
             theirs = round(sum(json.loads(Path("runs/task/metrics.json").read_text())["seconds"].values()), 1)
         elif interface == "shell":
             theirs = seconds(partial(shell, "benchmarks.command_peers", case.peer), repeatable=True)

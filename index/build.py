@@ -17,6 +17,7 @@ from sentbank.bank.workers import InProcess, Workers, map_files, map_resumably
 from sentbank.index.assembly import Assembled, Assembly, absorbed_codes, assemble
 from sentbank.index.blueprint import Blueprint
 from sentbank.index.coding import Codes, Slice, code_vectors, slice_coder, slices
+from sentbank.index.encoders.load import has_cuda
 from sentbank.index.encoders.prepare import DEFAULT_MODEL
 from sentbank.index.estimate import Job, announce_time
 from sentbank.index.generation import INDEX_FOLDER, Generation, ShardFiles, Space
@@ -192,8 +193,11 @@ class _Build:
             kept.space.is_static if kept else bool(blueprint and blueprint.wanted and blueprint.wanted.is_static)
         )
         encoded = min(self.manifest.sentences, sum(end - first for first, end in ranges))
-        resharded = self.manifest.sentences if kept and shards not in (None, len(kept.shards)) else 0
-        return encoded <= _LITTLE[is_static] and resharded <= _LITTLE[True]
+        # Given a count, an append moves the bounds of every shard.
+        is_resharded = kept and shards is not None and (encoded or shards != len(kept.shards))
+        if has_cuda():  # Ray's actors use every card, and let go of them before the next stage.
+            return self.manifest.sentences <= _LITTLE[False]
+        return encoded <= _LITTLE[is_static] and not (is_resharded and self.manifest.sentences > _LITTLE[True])
 
     def _with_index(self, generation: Generation, newest: Manifest) -> Manifest:
         self.require_undisturbed(newest)

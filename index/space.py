@@ -95,8 +95,14 @@ def _distil(store: Store, workers: Workers, work: str, manifest: Manifest, model
 
 def _alone(workers: Workers, title: str, function: Callable[[Unit], Result], unit: Unit) -> Result:
     with step(title):
-        [(_, result)] = workers.map(function, [unit], gpu=True)
+        [(_, result)] = workers.map(partial(_on_every_core, function), [unit], gpu=True)
     return result
+
+
+def _on_every_core(function: Callable[[Unit], Result], unit: Unit) -> Result:
+    """The other workers are waiting for this one."""
+    with threadpool_limits(os.cpu_count()):
+        return function(unit)
 
 
 def _encode(
@@ -159,6 +165,4 @@ def _fit_table(store: Store, model: EncoderFiles, texts: pa.ChunkedArray, vector
 
 
 def _train_codebook(store: Store, layout: Layout, vectors: Sequence[_Vectors]) -> Blob:
-    # The other workers are waiting for this one, so it takes their cores.
-    with threadpool_limits(os.cpu_count()):
-        return store.put(INDEX_FOLDER, ".codebook", Codebook.train(_read(store, vectors), layout).to_bytes())
+    return store.put(INDEX_FOLDER, ".codebook", Codebook.train(_read(store, vectors), layout).to_bytes())

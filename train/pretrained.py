@@ -30,8 +30,6 @@ class Pretrained(Record):
 
 def find_model(name: str, option: str) -> Pretrained:
     """Check, without loading its weights, that `name` is a text encoder, and pin it as it is now."""
-    from huggingface_hub import hf_hub_download
-
     folder = Path(name).expanduser().absolute()
     if (folder / "config.json").is_file():
         if not any(folder.glob("*.safetensors")) and not any(folder.glob("pytorch_model*.bin")):
@@ -40,8 +38,7 @@ def find_model(name: str, option: str) -> Pretrained:
     elif folder.exists():
         raise SentbankError(f"{option} {name} holds no config.json. Give a folder written by `save_pretrained`.")
     else:
-        with _load_errors(name):
-            model = Pretrained(name=name, revision=Path(hf_hub_download(name, "config.json")).parent.name)
+        model = Pretrained(name=name, revision=_newest_revision(name))
 
     # The check imports torch, for which a driver has no other use.
     passed = cache_folder("checked-models") / fingerprint(model, metadata.version("transformers"))
@@ -49,6 +46,20 @@ def find_model(name: str, option: str) -> Pretrained:
         _require_text_encoder(model, f"{option} {name}")
         passed.touch()
     return model
+
+
+def _newest_revision(name: str) -> str:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RepositoryNotFoundError
+
+    with _load_errors(name):
+        try:
+            return Path(hf_hub_download(name, "config.json")).parent.name
+        except RepositoryNotFoundError:
+            raise SentbankError(
+                f"Cannot load the model {name}: there is no such folder, and the Hugging Face Hub has no such model "
+                "that you may read. Check the name, and for a private or gated model set HF_TOKEN."
+            ) from None
 
 
 def _require_text_encoder(model: Pretrained, given_as: str) -> None:

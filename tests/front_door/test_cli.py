@@ -153,16 +153,15 @@ def test_help_and_local_search_import_nothing_heavy(indexed_bank):
 
 def test_little_jobs_and_upkeep_do_without_ray(bank, tmp_path):
     (tmp_path / "more.txt").write_text("\n".join(banks.sentences(300, seed=7)))
-    loaded = imported_by(f"""
-from sentbank import api
+    program = f"""from sentbank import api
 from sentbank.bank import workers
 from sentbank.index import build
 workers._LITTLE_BYTES, build._LITTLE[True], bank = 0, 300, {str(bank)!r}
 added = api.ingest(bank, {str(tmp_path / "more.txt")!r}, lines=True).added
 assert api.index(bank).encoded == added
 assert api.delete(bank, ids=[1]).deleted == api.compact(bank).purged == 1
-assert api.verify(bank).ok
-""")
+assert api.verify(bank).ok"""
+    loaded = imported_by(program.replace("\n", "; "))
     assert "faiss" in loaded and "ray" not in loaded
 
 

@@ -97,6 +97,14 @@ def test_written_shards_stand_in_for_their_codes(tmp_path, tiny_bert, shards, sp
     assert banks.generation(bank) == banks.generation(tmp_path / "a")
 
 
+@pytest.mark.parametrize(("shards", "is_little"), [(None, True), (3, False)])
+def test_a_small_append_is_little_unless_it_moves_every_shard(bank, tmp_path, monkeypatch, shards, is_little):
+    monkeypatch.setattr("sentbank.index.build._LITTLE", {True: 100, False: 1})
+    banks.add(bank, tmp_path / "more.txt", banks.sentences(40, seed=5))
+    banks.index(bank, many := Watched(), shards=shards, for_little=(few := Watched()))
+    assert (bool(few.units), bool(many.units)) == (is_little, not is_little)
+
+
 def test_an_append_encodes_only_what_is_new(bank, tmp_path, capsys):
     before = banks.generation(bank)
     texts = banks.sentences(500, seed=5)
