@@ -58,5 +58,10 @@ def format_bytes(size: int) -> str:
     return str(tqdm.format_sizeof(size, "B"))
 
 
+def format_duration(seconds: float) -> str:
+    units = (("days", 86_400), ("hours", 3600), ("min", 60))
+    return next((f"{seconds / size:,.1f} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds:.0f} s")
+
+
 def notice(message: str) -> None:
     tqdm.write(message, file=sys.stderr)

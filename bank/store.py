@@ -165,8 +165,11 @@ class Store:
             with atomic_file(Path(self.locate(path)), exclusive=exclusive) as file:
                 file.write(data)
         else:
-            with self.reaching():
-                self.fs.pipe_file(self.locate(path), bytes(data), mode="create" if exclusive else "overwrite")
+            try:
+                with self.reaching():
+                    self.fs.pipe_file(self.locate(path), bytes(data), mode="create" if exclusive else "overwrite")
+            except FileNotFoundError as error:
+                raise OSError(f"Cannot write to {self.url}: {error}. Check its name, or create it.") from None
 
     def names(self, folder: str) -> list[str]:
         """The sorted names directly inside a folder."""

@@ -46,7 +46,7 @@ class Step:
         if self.name == _BETWEEN_STEPS:
             return "This part does not grow much with the job."
         if not self.busy:
-            return "It did not run on Ray's pool of workers."
+            return "It ran in this process or on its shards, not on a pool of workers."
         if self.idle > _MUCH * self.held:
             advice = "Add CPUs to feed them" if self.on_gpus else "More of them would not help"
             return f"Its {kind} were idle for {self.idle / self.held:.0%} of it. {advice}."
@@ -69,8 +69,9 @@ class Usage:
     def __str__(self) -> str:
         lines = [f"{self.stage:<32}{self.seconds:>7,.0f} s{'rate':>28}{'queue':>9}{'workers':>9}{'idle':>6}"]
         for step in self.steps:
-            if step.seconds >= 0.01 * self.seconds:
-                rate = f"{step.throughput:,.{0 if step.throughput >= 100 else 2}f} {step.unit}/s" if step.done else ""
+            if step.seconds >= max(0.5, 0.01 * self.seconds):
+                pace, unit = (step.throughput / 1e6, "MB") if step.unit == "B" else (step.throughput, step.unit)
+                rate = f"{pace:,.{0 if pace >= 100 else 2}f} {unit}/s" if step.done else ""
                 workers = f"{step.workers}{' GPU' if step.on_gpus else ''}"
                 pool = f"{step.deepest_queue:>9,}{workers:>9}{step.idle / step.held:>6.0%}" if step.held else ""
                 lines.append(f"  {step.name[:30]:<30}{step.seconds:>7,.0f} s{rate:>28}{pool}".rstrip())

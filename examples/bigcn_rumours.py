@@ -20,6 +20,7 @@ from sklearn.metrics import f1_score
 from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
+from sentbank.index.encoders.quiet import quietly
 from sentbank.train.batches import Ragged
 from sentbank.train.loop import Schedule, fit
 from sentbank.train.methods.damstf import damstf
@@ -30,6 +31,7 @@ WORD_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"  # Its frozen word table
 MAX_POSTS = 30
 
 
+@quietly()
 def load_threads(folder: Path) -> list[dict]:
     """Each thread with `vectors`: for each post, the TF-IDF-weighted mean of its words' vectors."""
     threads = [json.loads(line) for file in sorted(folder.glob("*.jsonl.gz")) for line in gzip.open(file)]  # noqa: SIM115
@@ -125,4 +127,6 @@ def leave_out(threads: list[dict], event: str, seed: int) -> dict[str, dict[str,
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3 or not Path(sys.argv[1], f"{sys.argv[2]}.jsonl.gz").is_file():
+        sys.exit(__doc__)
     print(json.dumps(leave_out(load_threads(Path(sys.argv[1])), sys.argv[2], seed=0), indent=2))

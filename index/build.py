@@ -50,7 +50,7 @@ class IndexReport(Record):
 
     def __str__(self) -> str:
         return (
-            f"Encoded {self.encoded:,} sentences with {self.encoder}.\n"
+            f"Indexed {self.encoded:,} sentences (encoder: {self.encoder}).\n"
             f"Version {self.version} has {self.sentences:,} sentences in {self.shards} shard(s), "
             f"with an estimated recall of {self.recall:.2f} at k=10."
         )

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from sentbank.bank.manifest import Manifest
 from sentbank.bank.parts import sample_sentences
-from sentbank.bank.progress import notice
+from sentbank.bank.progress import format_duration, notice
 from sentbank.bank.store import Store
 from sentbank.bank.workers import Workers
 from sentbank.index.codebook import Codebook
@@ -85,7 +84,7 @@ def announce_time(store: Store, workers: Workers, manifest: Manifest, model: Enc
     texts = sample_sentences(store, manifest, _TRIAL_TEXTS, seed=2, rough=True)["text"].to_pylist()
     [(_, costs)] = workers.map(partial(_try_stored, store, model, job), [texts], gpu=True)
     stages = job.seconds(costs, workers.width(), workers.width(gpu=True) if costs.on_gpu else 0)
-    expected = tqdm.format_interval(sum(stages.values()) - stages["starting"])
+    expected = format_duration(sum(stages.values()) - stages["starting"])
     notice(f"Indexing {job.sentences:,} sentences should take about {expected}, less what an interrupted run has done.")
 
 

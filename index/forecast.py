@@ -4,10 +4,9 @@ import math
 from dataclasses import replace
 
 import pyarrow as pa
-from tqdm import tqdm
 
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.progress import format_bytes
+from sentbank.bank.progress import format_bytes, format_duration
 from sentbank.bank.store import Record
 from sentbank.bank.survey import Survey
 from sentbank.index.blueprint import Blueprint
@@ -53,8 +52,8 @@ class Forecast(Record):
             "sentences": f"about {round(self.sentences, 3 - len(str(self.sentences))):,}",
             "index": f"{self.factory} in {self.shards:,} shard(s)",
             "encoder": f"{self.encoder}; the model does {self.encoder_rate:,.0f} sentences/s ({basis})",
-            "time": f"{_duration(sum(self.seconds.values()))} on {self.cpus:,} CPU(s) and {self.gpus:,} GPU(s)",
-            **{f"  {stage}": _duration(seconds) for stage, seconds in self.seconds.items()},
+            "time": f"{format_duration(sum(self.seconds.values()))} on {self.cpus:,} CPU(s) and {self.gpus:,} GPU(s)",
+            **{f"  {stage}": format_duration(seconds) for stage, seconds in self.seconds.items()},
             "memory": f"{format_bytes(self.search_memory_bytes)} to search, "
             f"{format_bytes(self.worker_memory_bytes)} for each worker to build",
             "storage": format_bytes(sum(self.stored_bytes.values())),
@@ -124,7 +123,3 @@ def _gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count()
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds / 86_400:,.1f} days" if seconds > 2 * 86_400 else str(tqdm.format_interval(seconds))

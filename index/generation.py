@@ -3,7 +3,7 @@
 import numpy as np
 
 from sentbank.bank.errors import SentbankError
-from sentbank.bank.manifest import Manifest, read_ids
+from sentbank.bank.manifest import Manifest, newest_version, read_ids
 from sentbank.bank.store import Blob, Record, Store
 from sentbank.index.encoders.load import EncoderFiles
 from sentbank.index.encoders.spec import TABLE_FILE
@@ -79,10 +79,9 @@ class Generation(Record):
     @classmethod
     def required(cls, store: Store, manifest: Manifest) -> "Generation":
         if (generation := cls.of(manifest)) is None:
-            raise SentbankError(
-                f"Version {manifest.version} of the bank at {store.url} has no index. "
-                f"Build one with `sentbank index {store.url}`."
-            )
+            is_old = manifest.version < newest_version(store)
+            fix = "Give a later --version" if is_old else f"Build one with `sentbank index {store.url}`"
+            raise SentbankError(f"Version {manifest.version} of the bank at {store.url} has no index. {fix}.")
         return generation
 
     def unindexed(self, store: Store, manifest: Manifest) -> int:

@@ -80,10 +80,11 @@ def retrieve_candidates(
             break
         depth *= int(np.clip(2 * wanted // max(1, len(allowed)), 2, 16))
     chosen = allowed[:wanted]
-    if len(exclude):
-        left_out = is_copy[: chosen[-1] if len(chosen) == wanted else None].sum()
+    if left_out := is_copy[: chosen[-1] if len(chosen) == wanted else None].sum():
         notice(f"Left out {left_out:,} sentence(s) of the bank that are dev or test examples, or close copies of them.")
-    if len(chosen) > k:
+    if len(chosen) < k:
+        notice(f"The bank has only {len(chosen):,} of the {k:,} sentences that were asked for.")
+    elif len(chosen) > k:
         lengths = pc.utf8_length(found["text"]).to_numpy()[chosen]
         chosen = chosen[match_lengths(lengths, np.array([len(text) for text in texts]), k)]
     order, _ = best_first(np.zeros(len(chosen)), found["score"].to_numpy()[chosen], found["id"].to_numpy()[chosen], k)

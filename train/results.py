@@ -131,7 +131,9 @@ class TrainResult(Comparison):
         rows = [["", *self.measures.values()]]
         rows += [[role, *(cell(role, measure) for measure in self.measures)] for role in self.models]
         width = max(len(text) for row in rows for text in row[1:]) + 2
-        lost = "The student lost to the baseline on the dev examples. " if self.delivered == "baseline" else ""
+        lost = (
+            "The student lost to the baseline on the examples that tuned them. " if self.delivered == "baseline" else ""
+        )
         return "\n".join(
             [
                 f"{f'Means over {len(self.runs)} seeds' if self.spread else 'Scores'} on {self.scored_on}:",

@@ -110,5 +110,5 @@ def _resolve(model: str) -> tuple[str, str]:
                 problem = problem or error
     raise SentbankError(
         f"Cannot find the encoder {model}: it is neither a folder nor a model that the Hugging Face Hub gives "
-        f"({first_line(problem)}). Check the name and your connection."
+        f"({first_line(problem).partition('. ')[0]}). Check the name and your connection, or give `static`."
     )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def run(recipe: Location, *, check: bool = False, address: str | None = None) -> RecipeResult:
     """Ingest, index and train as a YAML file says, skipping what is finished. Tasks and seeds run side by side.
 
-    With `check`, the recipe, its task files and its models are only checked.
+    With `check`, the recipe, its sources, its task files and its models are only checked.
     """
     from sentbank.recipes.files import beside, read_recipe
 

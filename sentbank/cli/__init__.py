@@ -1,6 +1,8 @@
 """The command line. Each command hands its options to its twin in `sentbank.api`, which is imported only then."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -38,6 +40,19 @@ for command in (
     sentences.verify,
 ):
     app.command()(command)
+
+
+def _print_release(is_asked: bool) -> None:
+    if is_asked:
+        print(f"sentbank {metadata.version('sentbank')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the release.", callback=_print_release)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -42,12 +42,17 @@ def train(
     seeds: Annotated[int | None, option("Repeat with this many seeds, and report the spread.", metavar="N")] = None,
     teacher: Annotated[
         str | None,
-        option("auto (the default), or any of MODEL, cloze:, probe:, nli:, finetune: and classifier:MODEL, by commas."),
+        option(
+            "auto (the default); or by commas any of MODEL, baseline, and cloze:, probe:, nli:, finetune: or "
+            "classifier: before a MODEL."
+        ),
     ] = None,
     teacher_seconds: Annotated[
         float | None, option("What auto may spend on learning and on 10,000 labels.  [default: 120]", metavar="S")
     ] = None,
-    student: Annotated[str | None, option("A Hugging Face model or folder.", metavar="MODEL")] = None,
+    student: Annotated[
+        str | None, option("A Hugging Face model or folder.  [default: all-MiniLM-L6-v2]", metavar="MODEL")
+    ] = None,
     method: Annotated[
         str | None, option("self-training (the default), damstf, dann, pivots, pivots-sequential, cvt or masked-lm.")
     ] = None,
@@ -60,7 +65,7 @@ def train(
         bool | None, option("Train the baseline briefly, at one learning rate.", "--quick-baseline")
     ] = None,
     mode: Annotated[str | None, option("per-sentence (the default), label-average, all-average or random.")] = None,
-    candidates: Annotated[int | None, option("Sentences to fetch from the bank.", metavar="N")] = None,
+    candidates: Annotated[int | None, option("Sentences to fetch from the bank.  [default: 6000]", metavar="N")] = None,
     keep: Annotated[float | None, option("The share of those that the student learns from.", metavar="SHARE")] = None,
     labels: Annotated[str | None, option("soft (the default): the teacher's probabilities; or hard.")] = None,
     epochs: Annotated[int | None, option("The student's passes over its text.", metavar="N")] = None,

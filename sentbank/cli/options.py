@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+_RESUMABLE = ("ingest", "index", "train", "run", "demo")
+
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar)
@@ -30,7 +32,7 @@ Encoder = Annotated[
     str | None,
     option("A sentence-transformers model or folder, `static`, or `static:MODEL`.  [default: all-MiniLM-L6-v2]"),
 ]
-Train = Annotated[str, option("Labelled examples: CSV, TSV, JSON Lines or Parquet.", metavar="FILE")]
+Train = Annotated[str, option("Labelled examples: CSV, TSV, JSON Lines, Parquet or CoNLL.", metavar="FILE")]
 Mode = Annotated[str | None, option("label-average (the default), all-average or per-sentence.")]
 
 
@@ -41,6 +43,11 @@ def run(command: str, options: dict[str, Any]) -> Any:
 
     given = {name: value for name, value in options.items() if value is not None and name != "as_json"}
     with redirect_stdout(sys.stderr):  # Where Ray announces a lost worker or node.
-        result = getattr(api, command)(**given)
+        try:
+            result = getattr(api, command)(**given)
+        except KeyboardInterrupt:
+            if command in _RESUMABLE:
+                print("\nInterrupted. Finished work is kept: run the same command again to resume.")
+            raise
     print_result(result, as_json=options["as_json"])
     return result

@@ -12,7 +12,7 @@ _RECIPE = typer.Argument(metavar="RECIPE.yaml", help="The bank, its sources, its
 
 def run(
     recipe: Annotated[str, _RECIPE],
-    check: Annotated[bool, option("Only check the recipe, its task files and its models.", "--check")] = False,
+    check: Annotated[bool, option("Only check the recipe, its sources, task files and models.", "--check")] = False,
     address: Address = None,
     as_json: Json = False,
 ) -> None:

@@ -112,8 +112,9 @@ class Jobs:
             yield client
         except AuthenticationError:
             raise SentbankError(
-                f"Ray at {self._address} wants its token. Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or "
-                "RAY_AUTH_TOKEN_PATH."
+                f"There is no token for a Ray cluster at {self._address}, or it is the wrong one. Check --address, and "
+                "set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH; or RAY_AUTH_MODE=disabled for a cluster that has none. "
+                "Without a cluster, use `sentbank run`."
             ) from None
         except (OSError, aiohttp.ClientError):
             raise SentbankError(

@@ -18,7 +18,7 @@ class RecipeResult(Record):
 
     def __str__(self) -> str:
         if self.version is None:
-            return "The recipe, its task files and its models are in order. Nothing was run."
+            return "The recipe, its sources, its task files and its models are in order. Nothing was run."
         bank = f"Version {self.version} of {self.bank} has {self.sentences:,} sentences."
         return "\n\n".join([bank, *(f"{task}: {result}" for task, result in self.tasks.items())])
 

@@ -9,7 +9,7 @@ from sentbank import api
 from sentbank.api.models import bank_for_training
 from sentbank.bank.errors import SentbankError
 from sentbank.bank.progress import notice
-from sentbank.bank.sources import covers, source_name
+from sentbank.bank.sources import covers, list_files, source_name
 from sentbank.bank.store import Store
 from sentbank.bank.usage import Usage, measuring
 from sentbank.cluster import connect
@@ -25,6 +25,8 @@ from sentbank.train.run_folder import READABLE_AS_CORPUS
 def run_recipe(recipe: Recipe, address: str | None, *, check: bool) -> RecipeResult:
     runs, bank = _checked_runs(recipe), Store(recipe.bank).url
     if check:
+        if recipe.ingest:
+            list_files(recipe.ingest.sources, Store(recipe.bank))
         return RecipeResult(bank=bank, tasks={}, usage=[])
     usage: list[Usage] = []
     stage = partial(_stage, usage)

@@ -155,4 +155,4 @@ def _explain(problem: Any) -> str:
         return f"{place} should hold keys and values, indented under it"
     given = problem["input"]
     shown = f", not {str(given)[:100]!r}" if isinstance(given, str | int | float) else ""
-    return f"{place} {problem['msg'].partition(' ')[2]}{shown}"
+    return f"{place} {problem['msg'].partition(' ')[2].partition(', unable')[0]}{shown}"

@@ -1,7 +1,9 @@
 import inspect
 import json
+import signal
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -115,6 +117,17 @@ def test_a_mistake_gets_one_message_and_changes_nothing(run, bank, tmp_path, mon
     assert message in stop.value.code
     assert "\n" not in stop.value.code
     assert (sorted(tmp_path.iterdir()), Store(tmp_path).sizes("")) == before
+
+
+def test_the_release_is_printed(run):
+    assert run("--version") == f"sentbank {metadata.version('sentbank')}\n"
+
+
+def test_an_interruption_says_how_to_resume(run, monkeypatch, capsys):
+    monkeypatch.setattr(api, "index", lambda **_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(SystemExit):
+        run("index", "bank")
+    assert "again to resume" in capsys.readouterr().err
 
 
 def test_verify_fails_on_damage(run, bank):

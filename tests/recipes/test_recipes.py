@@ -97,6 +97,11 @@ def test_a_section_has_its_commands_options(section, function):
     assert set(section.model_fields) == set(inspect.signature(function).parameters) - {"bank", "address", "rebuild"}
 
 
+def test_checking_finds_a_missing_source(write):
+    with pytest.raises(SentbankError, match="corpsu does not exist"):
+        api.run(write("{bank: bank, ingest: {sources: corpsu}}"), check=True)
+
+
 def test_the_example_for_operators_is_valid():
     assert read_recipe(Path(__file__).parents[2] / "deploy/recipe.yaml").settings("sentiment").seeds == 3
 

@@ -69,7 +69,7 @@ def train_teacher(plan: Plan, baseline: Predictor, library: Library, team: Team,
         else:
             source = _source(member, place, plan, baseline, library, team)
         if source.reader.widths or not isinstance(source.reader, Trained):
-            rows = source.reader.logits(texts, team, f"Fitting {member}")
+            rows = source.reader.logits(texts, team, f"Fitting the teacher ({member})")
             probes, gold_voices[member] = fit_probes(rows, source.reader.widths, np.eye(len(plan.classes))[labels])
             np.savez(place.with_suffix(".npz"), **asdict(probes))
         speakers.append(_Speaker(member, source, probes))
