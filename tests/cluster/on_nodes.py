@@ -86,7 +86,9 @@ def a_path_that_workers_cannot_see_is_refused(nodes, folder, bucket):
             api.ingest(bank, source, lines=True, address=GCS)
     with pytest.raises(SentbankError, match="one machine's disk"):
         api.search((folder / "calm").rename(nodes.disk / "calm"), "the cat", address=GCS)
-    with pytest.raises(SentbankError, match="one machine's disk"), api.open_service(nodes.disk / "calm", port=0):
+    # Wherever the searcher lands, its shards go to a worker.
+    service = api.open_service(nodes.disk / "calm", port=0, address=GCS)
+    with pytest.raises(SentbankError, match="one machine's disk"), service:
         pass
 
 

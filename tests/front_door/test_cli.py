@@ -124,7 +124,7 @@ def test_the_release_is_printed(run):
 
 
 def test_an_interruption_says_how_to_resume(run, monkeypatch, capsys):
-    monkeypatch.setattr(api, "index", lambda **_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(api, "index", lambda **_: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(SystemExit):
         run("index", "bank")
     assert "again to resume" in capsys.readouterr().err
